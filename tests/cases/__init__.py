@@ -1,0 +1,1 @@
+"""Chapters of cases, which tests/test_cases.py runs. See tests/README.md."""
