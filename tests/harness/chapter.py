@@ -10,9 +10,10 @@ from numba.extending import register_jitable as helper
 
 from harness.layouts import ENDPOINTS, LIBRARIES
 
-__all__ = ["ENDPOINTS", "MPI", "ORACLE", "case", "helper", "raises"]
+__all__ = ["ENDPOINTS", "MPI", "ORACLE", "PASSTHROUGH", "case", "helper", "raises"]
 
 ORACLE = os.environ["HARNESS_LAYOUT"] == "oracle"
+PASSTHROUGH = os.environ["HARNESS_LAYOUT"] == "passthrough"
 MPI = importlib.import_module("mpi4py.MPI" if ORACLE else "numba_ep")
 
 
@@ -50,12 +51,12 @@ def case(function=None, **options):
 
 @contextlib.contextmanager
 def raises(error_class, *words):
-    """The block must raise `MPI.Exception` of this error class, with these words in its text."""
+    """The block must raise `MPI.Exception` of this error class (None: any), and say these words."""
     try:
         yield
     except MPI.Exception as error:
         found = error.Get_error_class()
-        assert found == error_class, f"error class {found}, not {error_class}: {error}"
+        assert error_class in (None, found), f"error class {found}, not {error_class}: {error}"
         for word in words:
             assert str(word) in str(error), f"{word!r} is missing from {str(error)!r}"
     else:
