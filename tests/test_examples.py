@@ -1,0 +1,23 @@
+"""Runs every example in one process and in two. Each also checks itself, and more closely."""
+
+import pytest
+
+from harness import ROOT
+
+# What each prints in one process and in two. The two with a default count go by the cores.
+ANSWERS = {
+    "conjugate_gradients": ("2 ranks: maximum 0.062500", "4 ranks: maximum 0.062500"),
+    "embedding": ("ranks: amplitude 0.290843 after 200 steps",) * 2,
+    "heat": ("ranks: mean temperature 0.186969 after 1873 steps",) * 2,
+    "io_server": ("4 ranks: wrote 5 frames of 9600 particles",) * 2,
+    "monte_carlo": ("2 ranks: transmission 0.060368", "4 ranks: transmission 0.060368"),
+    "ported": ("2 ranks: energy 230995.259", "4 ranks: energy 1025649.985"),
+    "stencil3d": ("2 x 2 x 1 ranks: amplitude 0.356002", "2 x 2 x 2 ranks: amplitude 0.356002"),
+}
+
+
+@pytest.mark.parametrize("processes", [None, 2], ids=["alone", "mpiexec"])
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(launch, example, processes):
+    output = launch(example, processes=processes).stdout
+    assert output.count(ANSWERS[example.stem][processes is not None]) == 1, output
