@@ -1,0 +1,21 @@
+# conda env create -f environment.yml, from the top of the checkout. For Open MPI, replace mpich.
+name: numba_ep
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - numba>=0.66,<0.69
+  - numpy
+  - mpi4py>=4.1,<5
+  - mpich
+  - filelock
+  # For the tests, the benchmarks and the plots.
+  - pytest>=8
+  - pytest-benchmark
+  - hypothesis
+  - psutil
+  - matplotlib-base
+  - pip
+  - pip:
+      - --editable .
