@@ -1,0 +1,196 @@
+"""Kernels for messages, communicators and windows, in mpi4py's spelling.
+
+A kernel `(comm, a, b, n)` returns the seconds that this rank takes for n operations on its own
+buffers a and b. It runs as it is or compiled, and makes the same calls as its twin in peer.c.
+"""
+
+import numpy as np
+from numba import njit
+from numba.extending import register_jitable
+
+from bench.library import MPI, begin, now
+
+IN_FLIGHT = 64
+PATIENCE = 2.0  # seconds that a computing target goes on without calling the library
+
+
+@njit(cache=True, nogil=True)
+def use(a):
+    """Update all that was received, as a real program would."""
+    for i in range(a.size):
+        a[i] = 0.25 * a[i] + 1.0
+
+
+@register_jitable
+def _round_trips(comm, a, source, tag, n):
+    rank = comm.rank
+    start = begin(comm)
+    for _ in range(n):
+        if rank == 0:
+            comm.Send(a, 1, 0)
+        comm.Recv(a, source, tag)
+        if rank == 1:
+            comm.Send(a, 0, 0)
+    return (now() - start) / 2
+
+
+def pingpong(comm, a, b, n):
+    """One way of a round trip."""
+    return _round_trips(comm, a, 1 - comm.rank, 0, n)
+
+
+def pingpong_any(comm, a, b, n):
+    """Ping-pong with wildcard receives."""
+    return _round_trips(comm, a, MPI.ANY_SOURCE, MPI.ANY_TAG, n)
+
+
+def pingpong_split(comm, a, b, n):
+    """Ping-pong on a derived communicator."""
+    derived = comm.Split(0, comm.rank)
+    seconds = _round_trips(derived, a, 1 - comm.rank, 0, n)
+    derived.Free()
+    return seconds
+
+
+def pingpong_used(comm, a, b, n):
+    """Ping-pong in which the receiver updates the data."""
+    rank = comm.rank
+    start = begin(comm)
+    for _ in range(n):
+        if rank == 0:
+            comm.Send(a, 1, 0)
+        comm.Recv(a, 1 - rank, 0)
+        use(a)
+        if rank == 1:
+            comm.Send(a, 0, 0)
+    return (now() - start) / 2
+
+
+def pingpong_packed(comm, a, b, n):
+    """Ping-pong of the strided view a, which NumPy packs into b."""
+    rank = comm.rank
+    start = begin(comm)
+    for _ in range(n):
+        if rank == 0:
+            b[...] = a
+            comm.Send(b, 1, 0)
+        comm.Recv(b, 1 - rank, 0)
+        a[...] = b
+        if rank == 1:
+            b[...] = a
+            comm.Send(b, 0, 0)
+    return (now() - start) / 2
+
+
+def stream(comm, a, b, n):
+    """One message of a burst: an Isend or Irecv for each row of a, Waitall, and a reply."""
+    rank, reply = comm.rank, b[0, :1]
+    start = begin(comm)
+    for _ in range(n):
+        if rank == 0:
+            MPI.Request.Waitall([comm.Isend(a[k], 1, 0) for k in range(IN_FLIGHT)])
+            comm.Recv(reply, 1, 1)
+        else:
+            MPI.Request.Waitall([comm.Irecv(a[k], 0, 0) for k in range(IN_FLIGHT)])
+            comm.Send(reply, 0, 1)
+    return (now() - start) / IN_FLIGHT
+
+
+def ring(comm, a, b, n):
+    """A Sendrecv around any number of ranks."""
+    right, left = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    start = begin(comm)
+    for _ in range(n):
+        comm.Sendrecv(a, right, 0, b, left, 0)
+    return now() - start
+
+
+def allreduce(comm, a, b, n):
+    """A sum whose result is the next one's operand."""
+    start = begin(comm)
+    for _ in range(n):
+        comm.Allreduce(a, b)
+        comm.Allreduce(b, a)
+    return (now() - start) / 2
+
+
+def allreduce_used(comm, a, b, n):
+    """Allreduce in which every rank updates the result."""
+    start = begin(comm)
+    for _ in range(n):
+        comm.Allreduce(a, b)
+        use(b)
+        comm.Allreduce(b, a)
+        use(a)
+    return (now() - start) / 2
+
+
+def dup_free(comm, a, b, n):
+    """Make and free a duplicate."""
+    start = begin(comm)
+    for _ in range(n):
+        comm.Dup().Free()
+    return now() - start
+
+
+@register_jitable
+def _open_window(comm, zeros):
+    win = MPI.Win.Allocate(zeros.nbytes, 8, comm=comm)
+    win.Lock_all()
+    win.Put(zeros, 1 - comm.rank)  # also maps the pages
+    win.Flush(1 - comm.rank)
+    return win
+
+
+@register_jitable
+def _close_window(win, seconds):
+    win.Unlock_all()
+    win.Free()
+    return seconds
+
+
+def accumulate(comm, a, b, n):
+    """Accumulate into the other rank, and flush."""
+    win, peer = _open_window(comm, a), 1 - comm.rank
+    start = begin(comm)
+    for _ in range(n):
+        win.Accumulate(a, peer)
+        win.Flush(peer)
+    return _close_window(win, now() - start)
+
+
+def put(comm, a, b, n):
+    """Put into the other rank, and flush."""
+    win, peer = _open_window(comm, a), 1 - comm.rank
+    start = begin(comm)
+    for _ in range(n):
+        win.Put(a, peer)
+        win.Flush(peer)
+    return _close_window(win, now() - start)
+
+
+def fetch_and_op(comm, a, b, n):
+    """Increment the other rank's counter, and flush."""
+    win, peer = _open_window(comm, a), 1 - comm.rank
+    one, old = np.ones(1, np.int64), np.empty(1, np.int64)
+    start = begin(comm)
+    for _ in range(n):
+        win.Fetch_and_op(one, old, peer)
+        win.Flush(peer)
+    return _close_window(win, now() - start)
+
+
+def fetch_busy(comm, a, b, n):
+    """Increment the counter of a rank that computes and makes no call."""
+    counter, one, old = np.zeros(1, np.int64), np.ones(1, np.int64), np.empty(1, np.int64)
+    win = MPI.Win.Create(counter, 8, comm=comm)
+    win.Lock_all()
+    start = begin(comm)
+    if comm.rank == 1:
+        while counter[0] < n and now() - start < PATIENCE:
+            pass
+    else:
+        for _ in range(n):
+            win.Fetch_and_op(one, old, 1)
+            win.Flush(1)
+    return _close_window(win, now() - start)

@@ -1,0 +1,296 @@
+/* The C peer: times rows on an MPI library, by the method of worker.py and with its output.
+ *
+ *     peer [--multiple] [--copy] SAMPLE_SECONDS NAME/BYTES...
+ *
+ * Ranks are processes or, with -DTHREADCOMM=N, N threads of MPICH's thread communicator.
+ * --multiple asks for MPI_THREAD_MULTIPLE. --copy times, in place of each collective, a memcpy
+ * of as many bytes as it delivers to each rank. Each row has a twin in calls.py or
+ * collectives.py that makes the same calls on the same buffers. */
+#define _DEFAULT_SOURCE
+#include <math.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { SAMPLES = 5, MAX_GROWTH = 16, IN_FLIGHT = 64, PAGE = 4096, NUMPY_HUGE_PAGES = 1 << 22 };
+static const double LACKING = -1;
+
+typedef struct {
+  char name[64];
+  MPI_Comm comm;
+  int rank, ranks, count; /* count: doubles in one rank's block */
+  long bytes;
+  double *a, *b;
+} Row;
+
+static double sample_seconds;
+static int copy_only;
+
+static double now(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return t.tv_sec + 1e-9 * t.tv_nsec;
+}
+
+#define IS(text) (strcmp(r->name, text) == 0)
+#define STARTS(text) (strncmp(r->name, text, strlen(text)) == 0)
+#define TIME(...)                                   \
+  ({                                                \
+    MPI_Barrier(r->comm);                           \
+    MPI_Barrier(r->comm);                           \
+    double start = now();                           \
+    for (long i = 0; i < n; i++) { __VA_ARGS__; }   \
+    now() - start;                                  \
+  })
+
+static void use(double *a, int count) {
+  for (int i = 0; i < count; i++) a[i] = 0.25 * a[i] + 1.0;
+}
+
+/* One way of a round trip. The receiver then updates `used` doubles. */
+static double pingpong(Row *r, long n, MPI_Comm comm, int count, MPI_Datatype type, int used) {
+  int peer = 1 - r->rank, any = IS("pingpong_any");
+  int source = any ? MPI_ANY_SOURCE : peer, tag = any ? MPI_ANY_TAG : 0;
+  return TIME(if (r->rank == 0) MPI_Send(r->a, count, type, peer, 0, comm);
+              MPI_Recv(r->a, count, type, source, tag, comm, MPI_STATUS_IGNORE);
+              use(r->a, used);
+              if (r->rank == 1) MPI_Send(r->a, count, type, peer, 0, comm)) / 2;
+}
+
+static double pingpong_split(Row *r, long n) {
+  MPI_Comm derived;
+  MPI_Comm_split(r->comm, 0, r->rank, &derived);
+  double seconds = pingpong(r, n, derived, r->count, MPI_DOUBLE, 0);
+  MPI_Comm_free(&derived);
+  return seconds;
+}
+
+/* u[:, 0, :] or u[:, :, 0] of a cube. */
+static double face(Row *r, long n) {
+  int edge = lround(sqrt(r->count));
+  MPI_Datatype type;
+  if (IS("face_j")) MPI_Type_vector(edge, edge, edge * edge, MPI_DOUBLE, &type);
+  else MPI_Type_vector(edge * edge, 1, edge, MPI_DOUBLE, &type);
+  MPI_Type_commit(&type);
+  double seconds = pingpong(r, n, r->comm, 1, type, 0);
+  MPI_Type_free(&type);
+  return seconds;
+}
+
+static double stream(Row *r, long n) {
+  MPI_Request requests[IN_FLIGHT];
+  MPI_Status statuses[IN_FLIGHT];
+  int peer = 1 - r->rank, count = r->count;
+  return TIME(
+      for (int k = 0; k < IN_FLIGHT; k++)
+        if (r->rank == 0) MPI_Isend(r->a + k * count, count, MPI_DOUBLE, peer, 0, r->comm, requests + k);
+        else MPI_Irecv(r->a + k * count, count, MPI_DOUBLE, peer, 0, r->comm, requests + k);
+      MPI_Waitall(IN_FLIGHT, requests, statuses);
+      if (r->rank == 0) MPI_Recv(r->b, 1, MPI_DOUBLE, peer, 1, r->comm, MPI_STATUS_IGNORE);
+      else MPI_Send(r->b, 1, MPI_DOUBLE, peer, 1, r->comm)) / IN_FLIGHT;
+}
+
+static double ring(Row *r, long n) {
+  int right = (r->rank + 1) % r->ranks, left = (r->rank + r->ranks - 1) % r->ranks;
+  return TIME(MPI_Sendrecv(r->a, r->count, MPI_DOUBLE, right, 0, r->b, r->count, MPI_DOUBLE, left, 0,
+                           r->comm, MPI_STATUS_IGNORE));
+}
+
+static double allreduce(Row *r, long n, int count, MPI_Datatype type, int used) {
+  return TIME(MPI_Allreduce(r->a, r->b, count, type, MPI_SUM, r->comm); use(r->b, used);
+              MPI_Allreduce(r->b, r->a, count, type, MPI_SUM, r->comm); use(r->a, used)) / 2;
+}
+
+static double one_sided(Row *r, long n) {
+  int peer = 1 - r->rank, count = r->count;
+  double *base, seconds;
+  long one = 1, old;
+  MPI_Win win;
+  MPI_Win_allocate(r->bytes, sizeof(double), MPI_INFO_NULL, r->comm, &base, &win);
+  MPI_Win_lock_all(0, win);
+  MPI_Put(r->a, count, MPI_DOUBLE, peer, 0, count, MPI_DOUBLE, win); /* zeroes and maps the pages */
+  MPI_Win_flush(peer, win);
+  if (IS("accumulate"))
+    seconds = TIME(MPI_Accumulate(r->a, count, MPI_DOUBLE, peer, 0, count, MPI_DOUBLE, MPI_SUM, win);
+                   MPI_Win_flush(peer, win));
+  else if (IS("put"))
+    seconds = TIME(MPI_Put(r->a, count, MPI_DOUBLE, peer, 0, count, MPI_DOUBLE, win);
+                   MPI_Win_flush(peer, win));
+  else
+    seconds = TIME(MPI_Fetch_and_op(&one, &old, MPI_LONG, peer, 0, MPI_SUM, win);
+                   MPI_Win_flush(peer, win));
+  MPI_Win_unlock_all(win);
+  MPI_Win_free(&win);
+  return seconds;
+}
+
+static double bare_copy(Row *r, long n, int blocks) {
+  return TIME(memcpy(r->b, r->a, blocks * r->bytes); __asm__ volatile("" ::: "memory"));
+}
+
+/* The three forms of one collective, which delivers `blocks` blocks to this rank. */
+#define COLLECTIVE(Name, name, blocks, ...)                                             \
+  if (IS(#name)) return copy_only ? bare_copy(r, n, blocks) : TIME(MPI_##Name(__VA_ARGS__)); \
+  if (IS("i" #name) && !copy_only)                                                      \
+    return TIME(MPI_I##name(__VA_ARGS__, &request); MPI_Wait(&request, MPI_STATUS_IGNORE)); \
+  if (IS(#name "_init") && !copy_only) {                                                \
+    MPI_##Name##_init(__VA_ARGS__, MPI_INFO_NULL, &request);                            \
+    double seconds = TIME(MPI_Start(&request); MPI_Wait(&request, MPI_STATUS_IGNORE));  \
+    MPI_Request_free(&request);                                                         \
+    return seconds;                                                                     \
+  }
+
+static double collective(Row *r, long n, MPI_Comm comm) {
+  double *a = r->a, *b = r->b;
+  int c = r->count, all = r->ranks, root = r->rank == 0, counts[all], displs[all];
+  for (int k = 0; k < all; k++) counts[k] = c, displs[k] = k * c;
+  MPI_Datatype T = MPI_DOUBLE;
+  MPI_Request request;
+  COLLECTIVE(Barrier, barrier, 0, comm)
+  COLLECTIVE(Bcast, bcast, !root, a, c, T, 0, comm)
+  COLLECTIVE(Reduce, reduce, root, a, b, c, T, MPI_SUM, 0, comm)
+  COLLECTIVE(Allreduce, allreduce, 1, a, b, c, T, MPI_SUM, comm)
+  COLLECTIVE(Scan, scan, 1, a, b, c, T, MPI_SUM, comm)
+  COLLECTIVE(Exscan, exscan, !root, a, b, c, T, MPI_SUM, comm)
+  COLLECTIVE(Reduce_scatter, reduce_scatter, 1, a, b, counts, T, MPI_SUM, comm)
+  COLLECTIVE(Reduce_scatter_block, reduce_scatter_block, 1, a, b, c, T, MPI_SUM, comm)
+  COLLECTIVE(Gather, gather, root * all, a, c, T, b, c, T, 0, comm)
+  COLLECTIVE(Gatherv, gatherv, root * all, a, c, T, b, counts, displs, T, 0, comm)
+  COLLECTIVE(Scatter, scatter, 1, a, c, T, b, c, T, 0, comm)
+  COLLECTIVE(Scatterv, scatterv, 1, a, counts, displs, T, b, c, T, 0, comm)
+  COLLECTIVE(Allgather, allgather, all, a, c, T, b, c, T, comm)
+  COLLECTIVE(Allgatherv, allgatherv, all, a, c, T, b, counts, displs, T, comm)
+  COLLECTIVE(Alltoall, alltoall, all, a, c, T, b, c, T, comm)
+  COLLECTIVE(Alltoallv, alltoallv, all, a, counts, displs, T, b, counts, displs, T, comm)
+  COLLECTIVE(Neighbor_allgather, neighbor_allgather, 2, a, c, T, b, c, T, comm)
+  COLLECTIVE(Neighbor_allgatherv, neighbor_allgatherv, 2, a, c, T, b, counts, displs, T, comm)
+  COLLECTIVE(Neighbor_alltoall, neighbor_alltoall, 2, a, c, T, b, c, T, comm)
+  COLLECTIVE(Neighbor_alltoallv, neighbor_alltoallv, 2, a, counts, displs, T, b, counts, displs, T, comm)
+  return LACKING;
+}
+
+static double neighbor_collective(Row *r, long n) {
+  MPI_Comm circle;
+  MPI_Cart_create(r->comm, 1, &r->ranks, (int[]){1}, 0, &circle);
+  double seconds = collective(r, n, circle);
+  MPI_Comm_free(&circle);
+  return seconds;
+}
+
+/* Seconds that this rank takes for n operations, or LACKING. */
+static double sample(Row *r, long n) {
+  int floats = r->bytes / sizeof(float);
+  int windowed = IS("accumulate") || IS("put") || IS("fetch_and_op");
+  MPI_Comm dup;
+#ifdef THREADCOMM
+  if (windowed || STARTS("i") || strstr(r->name, "_init") || STARTS("neighbor")) return LACKING;
+  /* In MPICH 5.0 it hangs on wildcard receives and crashes in Sendrecv. */
+  if (IS("pingpong_split") || IS("pingpong_any") || IS("ring")) return LACKING;
+#endif
+  if (copy_only) return collective(r, n, r->comm);
+  if (IS("pingpong") || IS("pingpong_any")) return pingpong(r, n, r->comm, r->count, MPI_DOUBLE, 0);
+  if (IS("pingpong_used")) return pingpong(r, n, r->comm, r->count, MPI_DOUBLE, r->count);
+  if (IS("pingpong_f32")) return pingpong(r, n, r->comm, floats, MPI_FLOAT, 0);
+  if (IS("pingpong_split")) return pingpong_split(r, n);
+  if (IS("face_j") || IS("face_k")) return face(r, n);
+  if (IS("stream")) return stream(r, n);
+  if (IS("ring")) return ring(r, n);
+  if (IS("allreduce")) return allreduce(r, n, r->count, MPI_DOUBLE, 0);
+  if (IS("allreduce_used")) return allreduce(r, n, r->count, MPI_DOUBLE, r->count);
+  if (IS("allreduce_f32")) return allreduce(r, n, floats, MPI_FLOAT, 0);
+  if (IS("dup_free")) return TIME(MPI_Comm_dup(r->comm, &dup); MPI_Comm_free(&dup));
+  if (windowed) return one_sided(r, n);
+  if (strstr(r->name, "neighbor")) return neighbor_collective(r, n);
+  return collective(r, n, r->comm);
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Seconds per operation: the slowest rank's, and the median of samples that are long enough. */
+static double measure(Row *r) {
+  if (sample(r, 1) == LACKING) return LACKING;
+  double samples[SAMPLES];
+  long n = 1;
+  for (int taken = 0; taken < SAMPLES;) {
+    double mine = sample(r, n), slowest;
+    MPI_Allreduce(&mine, &slowest, 1, MPI_DOUBLE, MPI_MAX, r->comm);
+    if (slowest >= sample_seconds / 2) samples[taken++] = slowest / n;
+    else n = ceil(n * sample_seconds / fmax(slowest, sample_seconds / MAX_GROWTH)), taken = 0;
+  }
+  qsort(samples, SAMPLES, sizeof *samples, ascending);
+  return samples[SAMPLES / 2];
+}
+
+/* Page-aligned zeros, with the huge pages that NumPy asks for. */
+static double *zeros(size_t bytes) {
+  bytes = (bytes / PAGE + 1) * PAGE;
+  double *memory = aligned_alloc(PAGE, bytes);
+  if (!memory) perror("peer"), MPI_Abort(MPI_COMM_WORLD, 1);
+  if (bytes >= NUMPY_HUGE_PAGES) madvise(memory, bytes, MADV_HUGEPAGE);
+  return memset(memory, 0, bytes);
+}
+
+static long blocks(Row *r) {
+  if (IS("stream")) return IN_FLIGHT;
+  if (STARTS("face")) return lround(sqrt(r->count));
+  if (strstr(r->name, "gather") || strstr(r->name, "scatter") || strstr(r->name, "alltoall")) return r->ranks;
+  return 1;
+}
+
+static void run(MPI_Comm comm, char **rows) {
+  Row row = {.comm = comm}, *r = &row;
+  MPI_Comm_rank(comm, &r->rank);
+  MPI_Comm_size(comm, &r->ranks);
+  if (r->rank == 0) puts("bench ready"), fflush(stdout);
+  for (; *rows; rows++) {
+    if (sscanf(*rows, "%63[^/]/%ld", r->name, &r->bytes) != 2 || r->bytes < 0) {
+      fprintf(stderr, "peer: a row is NAME/BYTES, not %s\n", *rows);
+      MPI_Abort(MPI_COMM_WORLD, 2);
+    }
+    r->count = r->bytes / sizeof(double);
+    r->a = zeros(blocks(r) * r->bytes);
+    r->b = zeros(blocks(r) * r->bytes);
+    double seconds = measure(r);
+    if (r->rank == 0) {
+      if (seconds == LACKING) printf("bench lacks %s\n", *rows);
+      else printf("bench value %s %.6e\n", *rows, seconds);
+      fflush(stdout);
+    }
+    free(r->a);
+    free(r->b);
+  }
+}
+
+int main(int argc, char **argv) {
+  int level = MPI_THREAD_SINGLE, provided;
+  char **argument = argv + 1;
+  for (; *argument; argument++)
+    if (strcmp(*argument, "--multiple") == 0) level = MPI_THREAD_MULTIPLE;
+    else if (strcmp(*argument, "--copy") == 0) copy_only = 1;
+    else break;
+  if (!*argument || (sample_seconds = atof(*argument++)) <= 0) {
+    fputs("usage: peer [--multiple] [--copy] SAMPLE_SECONDS NAME/BYTES...\n", stderr);
+    return 2;
+  }
+  MPI_Init_thread(NULL, NULL, level, &provided);
+  if (provided < level) fputs("peer: no MPI_THREAD_MULTIPLE\n", stderr), MPI_Abort(MPI_COMM_WORLD, 1);
+#ifdef THREADCOMM
+  MPI_Comm threads;
+  MPIX_Threadcomm_init(MPI_COMM_WORLD, THREADCOMM, &threads);
+#pragma omp parallel num_threads(THREADCOMM)
+  {
+    MPIX_Threadcomm_start(threads);
+    run(threads, argument);
+    MPIX_Threadcomm_finish(threads);
+  }
+  MPIX_Threadcomm_free(&threads);
+#else
+  run(MPI_COMM_WORLD, argument);
+#endif
+  return MPI_Finalize();
+}

@@ -1,0 +1,167 @@
+"""The comparisons and their targets, as data.
+
+A target is our speed as a multiple of the fastest peer's in that row. A row whose target is None
+is only shown.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from bench.contestants import LIBRARIES, Contestant
+from bench.rows import COLLECTIVES
+
+KiB, MiB = 1 << 10, 1 << 20
+SIZES = (8, KiB, 64 * KiB, MiB, 16 * MiB)
+BETWEEN = (64, 256, 4 * KiB, 16 * KiB, 256 * KiB, 4 * MiB)
+COLLECTIVE_SIZES = (8, 64 * KiB, 4 * MiB)
+COPY_SLACK = 1.25  # a collective also meets its target within this multiple of the bare copy
+
+Targets = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Table:
+    """One comparison. `others` are shown where they were measured, and do not count."""
+
+    suite: str
+    title: str
+    ours: Contestant
+    peers: tuple[Contestant, ...]
+    targets: Targets
+    others: tuple[Contestant, ...] = ()
+    limits: dict[str, float] = field(default_factory=dict)  # in the row's own unit
+    copy: Contestant | None = None
+
+    @property
+    def columns(self) -> list[Contestant]:
+        """Everybody, in the order shown."""
+        return [self.ours, *self.peers, *filter(None, [self.copy]), *self.others]
+
+
+def rows(names: str, sizes: Iterable[int], target: float | None = None) -> Targets:
+    """One target for each of the names at each of the sizes."""
+    return {f"{name}/{size}": target for name in names.split() for size in sizes}
+
+
+def by_size(name: str, *targets: float) -> Targets:
+    """A target for each of the last of SIZES."""
+    return {f"{name}/{size}": t for size, t in zip(SIZES[-len(targets) :], targets, strict=True)}
+
+
+def collectives(form: str, target: float) -> Targets:
+    """Every collective in one form."""
+    return {
+        f"{form.format(name)}/{size}": target
+        for name in COLLECTIVES
+        for size in ((0,) if name == "barrier" else COLLECTIVE_SIZES)
+    }
+
+
+def on_both(interface: str, processes: int = 2) -> tuple[Contestant, ...]:
+    """An interface on each MPI library."""
+    return tuple(Contestant(interface, library, processes) for library in LIBRARIES)
+
+
+THREADS = (
+    by_size("pingpong", 2, 1.5, 2, 2, 2)
+    | by_size("pingpong_used", 2, 2, 1.3)
+    | by_size("allreduce", 3, 2, 3, 2, 2)
+    | by_size("allreduce_used", 2, 2, 1.5)
+    | {"stream/8": 2, "barrier/0": 1.5}
+)
+SHAPES = (
+    rows("pingpong allreduce", sorted((*BETWEEN, 24, 1000, 8200, 100_008, 3_000_008)))
+    | rows("pingpong_f32 allreduce_f32", (4, 4100, 1_000_004))
+    | rows("pingpong_any ring", (8, 4 * KiB, MiB))
+    | rows("stream", (KiB, 16 * KiB))
+)
+WINDOWS = {"accumulate/8": 2, "fetch_and_op/8": 2, "put/8": 1.5}
+WINDOWS |= rows("accumulate", SIZES[1:4], 1) | rows("put", SIZES[3:4])
+PROCESSES = dict.fromkeys(THREADS | rows("pingpong allreduce", BETWEEN), 1.0)
+PROCESSES |= {"pingpong/8": 2, "stream/8": 2, "barrier/0": 2, "allreduce/8": 2}
+PROCESSES |= {f"pingpong/{KiB}": 1.2}
+BASICS = rows("pingpong allreduce", SIZES) | {"stream/8": None, "barrier/0": None}
+NETWORK = dict.fromkeys(BASICS, 0.8) | rows("pingpong", (8, MiB), 0.85)
+NETWORK |= rows("allreduce", (MiB,), 0.85)
+# Only on MPICH: on one machine, Open MPI's windows use shared memory whatever it is told.
+NETWORK_WINDOWS = dict.fromkeys(WINDOWS, 0.8) | {"fetch_busy/8": None}
+PYTHON = dict.fromkeys(BASICS, 0.5) | rows("pingpong allreduce", SIZES[2:], 1)
+FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 2)
+APPLICATIONS = {"stencil/64": 1.7, "cg/1024": 1.4, f"particle_mesh/{MiB}": 2, "stencil/2048": None}
+CROWD = rows("ring allreduce bcast alltoall", (8, 64 * KiB)) | {"barrier/0": None}
+
+RUN = Contestant("run", threads=2)
+C = on_both("C")
+ALL_C = (*C, Contestant("threadcomm", threads=2))
+IN_PYTHON = (*on_both("numba-mpi"), *on_both("mpi4py"))
+
+
+def _one_process() -> Iterator[Table]:
+    yield Table("threads", "Two endpoints under run", RUN, ALL_C, THREADS, IN_PYTHON)
+    in_prange = replace(RUN, interface="prange")
+    yield Table("prange", "Two endpoints in a prange loop", in_prange, ALL_C, THREADS)
+    yield Table("shapes", "Other sizes and shapes, two endpoints", RUN, ALL_C, SHAPES)
+    blocking = collectives("{}", 2) | {"barrier/0": THREADS["barrier/0"]}
+    copy = Contestant("copy", "openmpi", 2)
+    yield Table("collectives", "Blocking collectives", RUN, ALL_C, blocking, copy=copy)
+    yield Table("nonblocking", "Nonblocking collectives", RUN, C, collectives("i{}", 1))
+    yield Table("persistent", "Persistent collectives", RUN, C, collectives("{}_init", 1))
+    derived = {"dup_free/0": 3, "pingpong_split/8": THREADS["pingpong/8"]}
+    yield Table("communicators", "Communicators", RUN, ALL_C, derived)
+    yield Table("windows", "Windows, two endpoints in one process", RUN, C, WINDOWS)
+    title = "Strided faces of a cube (C: derived datatype; mpi4py: packed with NumPy)"
+    yield Table("faces", title, RUN, (*ALL_C, *on_both("mpi4py")), FACES)
+    in_python = replace(RUN, interface="python")
+    yield Table("python", "Two endpoints in plain Python", in_python, on_both("mpi4py"), PYTHON)
+    fork_join = (Contestant("fork-join", threads=2),)
+    title = "Whole applications, per step"
+    yield Table("applications", title, RUN, IN_PYTHON, APPLICATIONS, fork_join)
+
+
+def _two_processes(library: str) -> Iterator[Table]:
+    name, ours, in_c = (
+        LIBRARIES[library],
+        Contestant("run", library, 2),
+        Contestant("C", library, 2),
+    )
+    yield Table("processes", f"Two processes on {name}", ours, C, PROCESSES)
+    yield Table("windows", f"Windows, two processes on {name}", ours, C, WINDOWS)
+    yield Table(
+        "network",
+        f"Loopback TCP on {name}",
+        replace(ours, tcp=True),
+        (replace(in_c, tcp=True),),
+        NETWORK | (NETWORK_WINDOWS if library == "mpich" else {}),
+        limits={"fetch_busy/8": 5e-3},
+    )
+    for peer, target in (("C", 0.9), ("numba-mpi", 1.0)):
+        yield Table(
+            "pass-through",
+            f"Pass-through on {name}, against {peer}",
+            replace(ours, interface="pass-through"),
+            (replace(in_c, interface=peer),),
+            dict.fromkeys(BASICS, target),
+        )
+
+
+def _crowds_and_startup() -> Iterator[Table]:
+    three, eight = replace(RUN, threads=3), replace(RUN, threads=8)
+    yield Table("crowd", "Three endpoints, three processes", three, on_both("C", 3), CROWD)
+    title = "Eight endpoints, eight processes"
+    yield Table("crowd", title, eight, on_both("C", 8), CROWD | {"allreduce/8": 3})
+    title = "Memory of eight endpoints and of eight Numba processes"
+    yield Table("crowd", title, eight, on_both("numba-mpi", 8), {"memory/0": 3})
+    small = Contestant("small")
+    yield Table("startup", "Start-up", small, (Contestant("one_line"),), {"later_run/0": 0.5})
+    limits = {"first_run/0": 30.0, "ten_calls/0": 1.0, "endpoint_memory/0": MiB}
+    title = "First run, compile time and an endpoint's memory"
+    yield Table("startup", title, small, (), dict.fromkeys(limits), limits=limits)
+
+
+TABLES = [
+    *_one_process(),
+    *(table for library in LIBRARIES for table in _two_processes(library)),
+    *_crowds_and_startup(),
+]
+SUITES = list(dict.fromkeys(table.suite for table in TABLES))
+TABLES.sort(key=lambda table: SUITES.index(table.suite))

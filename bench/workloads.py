@@ -1,0 +1,94 @@
+"""Turns a row into a kernel and its arguments. Nothing is compiled before it is called."""
+
+import functools
+import hashlib
+import math
+import mmap
+import types
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numba import njit, prange
+
+from bench import applications, calls, collectives
+from bench.library import LIBRARY, MPI
+from bench.rows import split
+
+APPLICATIONS = ("stencil", "cg", "particle_mesh")
+FACES = {"face_j": np.s_[:, 0, :], "face_k": np.s_[:, :, 0]}
+SOURCES = ("applications", "calls", "collectives", "library", "rows")
+
+
+def lacks(row: str) -> bool:
+    """Whether the library cannot make this row's calls."""
+    return LIBRARY == "numba-mpi" and split(row)[0] not in MPI.KERNELS
+
+
+def is_application(row: str) -> bool:
+    """Whether the row has a checksum, which its kernel leaves in its last array."""
+    return split(row)[0] in APPLICATIONS
+
+
+@functools.cache
+def plain(name: str) -> Callable:
+    """The Python function behind the rows of that name."""
+    if name in FACES:
+        return calls.pingpong_packed if LIBRARY == "mpi4py" else calls.pingpong
+    name = name.removesuffix("_f32")
+    module = applications if name.startswith(APPLICATIONS) else calls
+    function = getattr(module, name, None) or collectives.kernel(name)
+    if function is None:
+        raise ValueError(f"no kernel is named {name!r}")
+    return function
+
+
+def _jit(function: Callable, name: str, parallel: bool = False, **scope: object) -> Callable:
+    # Numba notices edits only in a cached function's own file, so the others' are in its name.
+    sources = b"".join(Path(__file__).with_name(f"{stem}.py").read_bytes() for stem in SOURCES)
+    copy = types.FunctionType(function.__code__, function.__globals__ | scope)
+    copy.__qualname__ = f"{name}_{hashlib.sha256(sources).hexdigest()[:8]}"
+    # numba-mpi calls through ctypes globals, which cannot be cached.
+    return njit(copy, cache=LIBRARY != "numba-mpi", nogil=True, parallel=parallel)
+
+
+@functools.cache
+def compiled(name: str) -> Callable:
+    """The same function under njit."""
+    function = plain(name)
+    return _jit(function, function.__name__, parallel=name.endswith("_fork_join"))
+
+
+def _side_by_side(team, a, b, n, seconds):
+    for i in prange(len(team)):
+        seconds[i] = kernel(team[i], a[i], b[i], n)  # noqa: F821 (in_prange supplies it)
+
+
+@functools.cache
+def in_prange(name: str) -> Callable:
+    """`(team, a, b, n, seconds)`: the kernel on every endpoint, from a user's parallel loop."""
+    return _jit(_side_by_side, f"prange_{name}", parallel=True, kernel=compiled(name))
+
+
+def _zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Page-aligned zeros that are really in memory, as the C peer has them."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.full(size + mmap.PAGESIZE, 0, np.uint8)
+    offset = -memory.ctypes.data % mmap.PAGESIZE
+    return memory[offset : offset + size].view(dtype).reshape(shape)
+
+
+def arguments(row: str, rank: int, ranks: int) -> tuple:
+    """The arrays that one rank passes to the row's kernel."""
+    name, size = split(row)
+    if is_application(row):
+        return *getattr(applications, f"{name}_state")(size, rank, ranks), np.zeros(1)
+    dtype = np.float32 if name.endswith("_f32") else np.float64
+    count = size // np.dtype(dtype).itemsize
+    if name in FACES:
+        edge = math.isqrt(count)
+        return _zeros((edge,) * 3, dtype)[FACES[name]], _zeros((edge, edge), dtype)
+    if any(word in name for word in ("gather", "scatter", "alltoall")):
+        count *= ranks
+    shape = (calls.IN_FLIGHT, count) if name == "stream" else (count,)
+    return _zeros(shape, dtype), _zeros(shape, dtype)
