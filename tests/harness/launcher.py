@@ -33,6 +33,7 @@ ENVIRONMENT = {
     **os.environ,
     "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
     "PYTHONPATH": _import_path(),
+    "PYTHONSAFEPATH": "",  # a launched script may import its neighbours
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     # There are often more processes than cores.
