@@ -1,0 +1,146 @@
+"""Exceptions, and how native code raises them.
+
+Native code raises a number and some integers, which compiles quickly. The text is made when the
+exception reaches Python. Numbers are hashes of the text, so cached code never disagrees on them.
+"""
+
+from __future__ import annotations
+
+import builtins
+import string
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI
+
+from numba_ep.jit.native import native
+from numba_ep.jit.records import Int32, Record
+
+
+class Exception(MPI.Exception):  # noqa: A001 - mpi4py's name
+    """An error in an MPI call. `Get_error_class()` tells which kind."""
+
+    def __new__(cls, code: int = MPI.ERR_OTHER, text: str = "") -> Any:
+        return super().__new__(cls, code)
+
+    def __init__(self, code: int = MPI.ERR_OTHER, text: str = "") -> None:
+        super().__init__(code)
+        self.args = code, text or MPI.Get_error_string(code)
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.args[1]!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, self.__dict__
+
+    def Get_error_string(self) -> str:
+        """Return the text of the error."""
+        return str(self)
+
+    error_string = property(Get_error_string)  # type: ignore[assignment]
+
+
+class EndpointFailed(Exception):
+    """Another endpoint of the team failed, so this call could wait for ever."""
+
+
+class DeadlockError(Exception):
+    """The call can never complete, or has been blocked for longer than the team's timeout."""
+
+
+class BadValue(Exception, ValueError):
+    """A bad argument for which mpi4py raises `ValueError`."""
+
+
+class BadType(Exception, TypeError):
+    """A bad argument for which mpi4py raises `TypeError`."""
+
+
+class BadBuffer(Exception, BufferError, ValueError):
+    """A buffer that cannot be written, for which mpi4py raises `BufferError`."""
+
+
+_problems: dict[int, tuple[type[Exception], int | None, str]] = {}
+_calls: dict[int, str] = {}
+#: How to show a value in a problem's text: "{0:name}" passes value 0 to `FORMATS["name"]`.
+FORMATS: dict[str, Callable[[int], str]] = {"mpi": MPI.Get_error_string}
+#: The low bits of a call's number are for whoever declares the call.
+CALL_OPTION_BITS = 16
+
+
+def problem(error_class: int | None, text: str, kind: type[Exception] = Exception) -> int:
+    """Declare an error that `fail` can raise. With no error class, value 0 is the error code."""
+    number = zlib.crc32(f"{error_class}{text}".encode()) | 1 << 32
+    _problems[number] = kind, error_class, text
+    return number
+
+
+def call(name: str, options: int = 0) -> int:
+    """Declare a call of the interface. Its number gives its name, and carries `options`."""
+    number = zlib.crc32(name.encode())
+    _calls[number] = name
+    return number << CALL_OPTION_BITS | options
+
+
+def call_name(number: int) -> str:
+    """Return the name of a call."""
+    return _calls.get(number >> CALL_OPTION_BITS, "a call")
+
+
+FORMATS["call"] = call_name
+
+
+class _Formatter(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        return FORMATS.get(format_spec, str)(value)
+
+
+def exception(number: int, call_number: int, rank: int, *values: Any) -> Exception:
+    """Return the exception for a problem. A negative rank is left out."""
+    kind, error_class, text = _problems[number]
+    where = call_name(call_number) + (f" on rank {rank}" if rank >= 0 else "")
+    code = values[0] if error_class is None else error_class
+    return kind(code, f"{where}: {_Formatter().format(text, *values)}")
+
+
+class Raised(builtins.Exception):
+    """Native code raises this class, and Python gets the exception for the problem."""
+
+    def __new__(cls, *args: Any) -> Any:
+        return exception(*args) if len(args) > 1 else args[0]  # Python may ask twice
+
+
+class Site(Record):
+    """The start of each native object that users hold. It tells an error where it happened."""
+
+    #: The object's handle. Any other word for this record is stale.
+    word: int
+    #: The call in progress.
+    call: int
+    rank: Int32
+
+
+@native(raises_with_values=True)
+def fail_call(call: int, rank: int, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> None:
+    """Raise a problem where there is no object to blame."""
+    raise Raised(problem, call, rank, a, b, c, d)
+
+
+@native
+def fail(site: Site, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> None:
+    """Raise a problem, with the values for its text. The caller must not hold a lock."""
+    fail_call(site.call, site.rank, problem, a, b, c, d)
+
+
+LIBRARY_ERROR = problem(None, "the MPI library reports: {0:mpi}")
+
+
+@native(inline=True)
+def check_mpi(site: Site, code: int) -> None:
+    """Raise the error code of an MPI function, if it is one."""
+    if code:
+        fail(site, LIBRARY_ERROR, code)

@@ -1,0 +1,256 @@
+"""Numba types for the objects of the interface, and `@method`, which gives a method both its forms.
+
+In compiled code such an object is one word, which `value._word` reads and `wrap` makes. Users'
+caches name `word_type`, so it never moves.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+from numba.core import cgutils, imputils, types
+from numba.core.datamodel import models
+from numba.core.typing import templates
+from numba.extending import (
+    NativeValue,
+    box,
+    overload,
+    overload_attribute,
+    overload_classmethod,
+    overload_method,
+    register_model,
+    typeof_impl,
+    unbox,
+)
+
+from numba_ep.jit import cache, hooks
+from numba_ep.jit.primitives import primitive
+from numba_ep.jit.records import WORD
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+_TYPES: dict[str, WordType] = {}
+_OPERATORS = {"__eq__": operator.eq, "__ne__": operator.ne, "__bool__": bool, "__len__": len,
+              "__getitem__": operator.getitem}  # fmt: skip
+
+
+def word_type(name: str) -> WordType:
+    """Return the type of that name."""
+    return _TYPES[name]
+
+
+class WordType(types.Type, hooks.Ours):
+    """The Numba type of one kind of object. Each kind is a subclass with one instance."""
+
+    to_word: Callable[[Any], int]
+    from_word: Callable[[int], Any]
+    #: Whether an object's word is the same in every run, so that cached code may hold it.
+    is_stable: Callable[[int], bool]
+    #: Whether a function that takes one runs without the GIL.
+    drops_gil: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return word_type, (self.name,)
+
+    def __repr__(self) -> str:
+        return self.name  # type: ignore[no-any-return]
+
+
+class _WordModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: WordType) -> None:
+        super().__init__(manager, kind, WORD)
+
+
+def new_word_type(
+    name: str,
+    classes: tuple[type, ...],
+    to_word: Callable[[Any], int],
+    from_word: Callable[[int], Any],
+    *,
+    is_stable: Callable[[int], bool] = operator.not_,
+    drops_gil: bool = False,
+) -> WordType:
+    """Make instances of `classes` usable in compiled code, as one word."""
+    kind = _TYPES[f"numba_ep.{name}"] = type(f"{name}Type", (WordType,), {})(f"numba_ep.{name}")
+    kind.to_word, kind.from_word = to_word, from_word
+    kind.is_stable, kind.drops_gil = is_stable, drops_gil
+    register_model(type(kind))(_WordModel)
+    for cls in classes:
+        typeof_impl.register(cls)(lambda value, context: kind)
+    return kind  # type: ignore[no-any-return]
+
+
+def call_python(c: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """While boxing or unboxing, emit a call to a Python function that can be pickled."""
+    c.context.active_code_library._reload_init.add(cache.STAMP)
+    callee = c.pyapi.unserialize(c.pyapi.serialize_object(function))
+    result = c.pyapi.call_function_objargs(callee, args)
+    c.pyapi.decref(callee)
+    return result
+
+
+def unbox_integer(c: Any, number: Any) -> tuple[Any, Any]:
+    """Emit the value of a new reference that may be null, and whether that failed."""
+    word = cgutils.alloca_once_value(c.builder, WORD(0))
+    with c.builder.if_then(cgutils.is_not_null(c.builder, number), likely=True):
+        c.builder.store(c.pyapi.long_as_longlong(number), word)
+        c.pyapi.decref(number)
+    return c.builder.load(word), cgutils.is_null(c.builder, number)
+
+
+def _to_word(kind: WordType, value: Any) -> int:
+    return kind.to_word(value)
+
+
+def _from_word(kind: WordType, word: int) -> Any:
+    return kind.from_word(word)
+
+
+@unbox(WordType)
+def _unbox(kind: WordType, value: Any, c: Any) -> Any:
+    if kind.drops_gil:
+        hooks.drop_gil_around_call(c)
+    word, failed = unbox_integer(c, call_python(c, functools.partial(_to_word, kind), value))
+    return NativeValue(word, is_error=failed)
+
+
+@box(WordType)
+def _box(kind: WordType, word: Any, c: Any) -> Any:
+    number = c.pyapi.long_from_longlong(word)
+    result = call_python(c, functools.partial(_from_word, kind), number)
+    c.pyapi.decref(number)
+    return result
+
+
+@imputils.lower_constant(WordType)
+def _constant(context: Any, builder: Any, kind: WordType, value: Any) -> Any:
+    context.active_code_library._reload_init.add(cache.STAMP)
+    word = kind.to_word(value)
+    if kind.is_stable(word):
+        return WORD(word)
+    return builder.ptrtoint(context.add_dynamic_addr(builder, word, kind.name), WORD)  # uncacheable
+
+
+@templates.infer_getattr
+class _Word(templates.AttributeTemplate):
+    key = WordType
+
+    def resolve__word(self, kind: WordType) -> Any:
+        return types.int64
+
+
+imputils.lower_getattr(WordType, "_word")(lambda context, builder, kind, word: word)
+
+
+class CompiledClass(type):
+    """The metaclass of classes that compiled code can name, to call them or their class methods."""
+
+    numba_type: Any
+
+
+typeof_impl.register(CompiledClass)(lambda cls, c: types.TypeRef(type(cls.numba_type)))
+
+
+class Handle(metaclass=CompiledClass):
+    """A Python object that is a reference to a native one."""
+
+    __slots__ = ("__weakref__", "_word")
+    _word: int
+    numba_type: ClassVar[Any]
+
+    @classmethod
+    def _from_word(cls, word: int) -> Self:
+        """Make the object for a word. A class with subclasses picks among them here."""
+        return wrap(cls, word)
+
+
+def wrap(cls: type[T], word: int) -> T:
+    """Return an object of exactly this class, for this word."""
+    handle = object.__new__(cls)
+    handle._word = word  # type: ignore[attr-defined]
+    return handle
+
+
+def rebuild(cls: type[T], word: int) -> T:
+    """As `wrap`, where the word decides the subclass."""
+    return cls._from_word(word)  # type: ignore[attr-defined,no-any-return]
+
+
+def _instance_of(cls: Any, word: Any) -> Any:
+    return next(kind for kind in _TYPES.values() if type(kind) is cls.instance_type)
+
+
+for _function in (wrap, rebuild):
+    primitive(_instance_of, _function)(lambda context, builder, kinds, cls, word: word)
+
+
+def method(function: F) -> F:
+    """Mark a method, property or class method as one that compiles too. It goes innermost.
+
+    It runs without reference counting, which would cost two atomic operations for each array. So
+    it may not make, slice or return arrays, lists or statuses: use `allocating_method` for that.
+    """
+    function.compiled = lambda *args, **keywords: function  # type: ignore[attr-defined]
+    function.counts_references = False  # type: ignore[attr-defined]
+    return function
+
+
+def allocating_method(function: F) -> F:
+    """As `method`, with reference counting."""
+    method(function).counts_references = True  # type: ignore[attr-defined]
+    return function
+
+
+def compiled_as(choose: Callable[..., Any]) -> Callable[[F], F]:
+    """Mark a method whose compiled form is another function, as with pickled objects.
+
+    `choose` takes the types of the arguments and returns that function, as for Numba's `overload`.
+    """
+
+    def mark(function: F) -> F:
+        allocating_method(function).compiled = choose  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+def _register(kind: Any, name: str, member: Any) -> None:
+    function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+    if not hasattr(function, "compiled"):
+        return
+
+    @functools.wraps(function)
+    def choose(*args: Any, **keywords: Any) -> Any:
+        return function.compiled(*args, **keywords)
+
+    options = {
+        "strict": False,
+        "jit_options": {"forceinline": True, "_nrt": function.counts_references},
+    }
+    if name in _OPERATORS:
+
+        @functools.wraps(function)
+        def choose_operator(*args: Any) -> Any:
+            operands = args[: 1 if name == "__getitem__" else 2]
+            return choose(*args) if all(arg == kind for arg in operands) else None
+
+        overload(_OPERATORS[name], **options)(choose_operator)
+    elif isinstance(member, property):
+        overload_attribute(type(kind), name, **options)(choose)
+    elif isinstance(member, classmethod):
+        overload_classmethod(type(kind), name, **options)(choose)
+    else:
+        overload_method(type(kind), name, **options)(choose)
+
+
+def compile_methods(kind: Any, *classes: type) -> None:
+    """Give `kind` the marked methods of these classes and their bases. Earlier classes win."""
+    members: dict[str, Any] = {}
+    for cls in classes:
+        for base in cls.__mro__:
+            members = {**vars(base), **members}
+    for name, member in members.items():
+        _register(kind, name, member)

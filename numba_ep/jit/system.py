@@ -1,0 +1,104 @@
+"""What native code needs from Linux, libc, the interpreter and Numba's runtime."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import sys
+import time
+
+from numba.core.runtime import _nrt_python
+
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import c_function, stack, zero_bytes
+from numba_ep.jit.records import Atomic32, Record
+
+_FUTEX_CALLS = {"x86_64": 202, "aarch64": 98}
+if sys.platform != "linux" or platform.machine() not in _FUTEX_CALLS:
+    raise ImportError("numba_ep runs on Linux, on x86-64 and AArch64")
+_FUTEX = _FUTEX_CALLS[platform.machine()]
+_FUTEX_WAIT, _FUTEX_WAKE = 0, 1  # not the private forms, as other processes wake us too
+_MONOTONIC = time.CLOCK_MONOTONIC
+MICROSECOND, MILLISECOND, SECOND = 10**3, 10**6, 10**9
+
+
+class _Runtime:
+    """Numba's runtime functions, in the shape of a ctypes library."""
+
+    def __getattr__(self, name: str) -> ctypes.c_void_p:
+        return ctypes.c_void_p(_nrt_python.c_helpers[name])
+
+
+free = c_function("free")
+yield_core = c_function("sched_yield")
+thread_id = c_function("pthread_self", wide=True)
+get_thread_value = c_function("pthread_getspecific", wide=True)
+set_thread_value = c_function("pthread_setspecific")
+new_thread_key = c_function("pthread_key_create")
+holds_gil = c_function("PyGILState_Check")
+drop_gil = c_function("PyEval_SaveThread", wide=True)
+take_gil = c_function("PyEval_RestoreThread")
+release_meminfo = c_function("MemInfo_release", _Runtime())
+new_meminfo = c_function("MemInfo_alloc_dtor", _Runtime(), wide=True)
+_malloc = c_function("malloc", wide=True)
+_aligned_alloc = c_function("aligned_alloc", wide=True)
+_syscall = c_function("syscall", wide=True)
+_clock_gettime = c_function("clock_gettime")
+
+
+class _Time(Record):
+    seconds: int
+    nanoseconds: int
+
+
+@native
+def now() -> int:
+    """Return the monotonic clock in nanoseconds."""
+    moment = stack(_Time)
+    _clock_gettime(_MONOTONIC, moment)
+    return moment.seconds * SECOND + moment.nanoseconds
+
+
+@native
+def futex_wait(word: Atomic32, seen: int, nanoseconds: int) -> None:
+    """Sleep until woken or for that long, unless `word` no longer holds `seen`."""
+    limit = stack(_Time)
+    limit.seconds = nanoseconds // SECOND
+    limit.nanoseconds = nanoseconds % SECOND
+    _syscall(_FUTEX, word, _FUTEX_WAIT, seen, limit)
+
+
+@native
+def futex_wake(word: Atomic32) -> None:
+    """Wake all threads that sleep on `word`."""
+    _syscall(_FUTEX, word, _FUTEX_WAKE, 2**31 - 1)
+
+
+@native(raises_with_values=True)
+def _checked(address: int) -> int:
+    if not address:
+        raise MemoryError("numba_ep could not allocate memory")
+    return address
+
+
+@native
+def allocate(size: int) -> int:
+    """Return the address of `size` bytes with any contents, for `free`."""
+    return _checked(_malloc(size + 1))
+
+
+@native
+def allocate_zeroed(size: int) -> int:
+    """Return the address of `size` zero bytes, for `free`."""
+    address = allocate(size)
+    zero_bytes(address, size)
+    return address
+
+
+@native
+def allocate_lines(size: int) -> int:
+    """As `allocate_zeroed`, on cache lines that nothing else uses."""
+    rounded = (size | 127) + 1
+    address = _checked(_aligned_alloc(128, rounded))
+    zero_bytes(address, rounded)
+    return address
