@@ -60,6 +60,10 @@ class BadType(Exception, TypeError):
     """A bad argument for which mpi4py raises `TypeError`."""
 
 
+class BadIndex(Exception, IndexError):
+    """An index outside a sequence."""
+
+
 class BadBuffer(Exception, BufferError, ValueError):
     """A buffer that cannot be written, for which mpi4py raises `BufferError`."""
 
@@ -125,7 +129,9 @@ class Site(Record):
 
 
 @native(raises_with_values=True)
-def fail_call(call: int, rank: int, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> None:
+def fail_call(
+    call: int, rank: int, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0
+) -> None:
     """Raise a problem where there is no object to blame."""
     raise Raised(problem, call, rank, a, b, c, d)
 
@@ -136,6 +142,7 @@ def fail(site: Site, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 
     fail_call(site.call, site.rank, problem, a, b, c, d)
 
 
+NO_TOPOLOGY = problem(MPI.ERR_TOPOLOGY, "the communicator has no topology")
 LIBRARY_ERROR = problem(None, "the MPI library reports: {0:mpi}")
 
 

@@ -39,7 +39,9 @@ _MISPLACED = problem(MPI.ERR_BUFFER, "IN_PLACE is not allowed for this buffer", 
 _DEEP = problem(MPI.ERR_BUFFER, f"a strided view may have {MAX_AXES} separate axes; copy this one")
 _NULL_TYPE = problem(MPI.ERR_TYPE, "the datatype is DATATYPE_NULL", BadValue)
 _RAGGED = problem(
-    MPI.ERR_COUNT, "the buffer's {0} bytes do not divide into {1} blocks of {2}-byte items", BadValue
+    MPI.ERR_COUNT,
+    "the buffer's {0} bytes do not divide into {1} blocks of {2}-byte items",
+    BadValue,
 )
 _OUTSIDE = problem(
     MPI.ERR_COUNT,

@@ -90,7 +90,9 @@ class _BufferMarshaller:
             return
         dtype, array = dtype_of(kind.dtype), data.array()
         buffer.set(data=array["data"], owner=array["owner"], nbytes=array["nbytes"])
-        buffer.set(itemsize=dtype.itemsize, element=element_of(dtype), signature=signature_of(dtype))
+        buffer.set(
+            itemsize=dtype.itemsize, element=element_of(dtype), signature=signature_of(dtype)
+        )
         buffer.set(flags=flags | (0 if kind.mutable else READ_ONLY))
         if kind.ndim > 1 or kind.layout == "A":
             buffer.call(set_axes, kind.ndim, array["shape"], array["strides"])

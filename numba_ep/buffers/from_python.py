@@ -102,7 +102,9 @@ def _to_array(data: Any) -> np.ndarray[Any, Any]:
             raise errors.BadType(
                 MPI.ERR_TYPE, f"dtype {dtype} holds Python objects: use the lowercase method"
             )
-        _dtypes.setdefault(dtype, np.array([dtype.itemsize, element_of(dtype), signature_of(dtype)]))
+        _dtypes.setdefault(
+            dtype, np.array([dtype.itemsize, element_of(dtype), signature_of(dtype)])
+        )
     return array
 
 
@@ -116,7 +118,9 @@ def to_words(values: Any) -> np.ndarray[Any, Any]:
 def _split(spec: list[Any] | tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:
     """Return the data, the counts, the displacements and the datatype."""
     if not 2 <= len(spec) <= 4:
-        raise errors.BadValue(MPI.ERR_ARG, f"a buffer specification has 2 to 4 items, not {len(spec)}")
+        raise errors.BadValue(
+            MPI.ERR_ARG, f"a buffer specification has 2 to 4 items, not {len(spec)}"
+        )
     if len(spec) == 4:
         return tuple(spec)
     data, counts, datatype = (*spec, None)[:3]
@@ -133,7 +137,16 @@ def _normalise(spec: Any) -> tuple[Any, ...]:
         return _to_array(spec), None
     data, counts, displacements, datatype = _split(spec)
     flags = SPECIFIED | (IS_NONE if data is None else IN_PLACE if data is MPI.IN_PLACE else 0)
-    words = [flags, -1 if datatype is None else datatype_word(datatype), ABSENT, ABSENT, 0, -1, 0, -1]
+    words = [
+        flags,
+        -1 if datatype is None else datatype_word(datatype),
+        ABSENT,
+        ABSENT,
+        0,
+        -1,
+        0,
+        -1,
+    ]
     kept = []
     for index, numbers in enumerate((counts, displacements)):
         if isinstance(numbers, int | np.integer):

@@ -98,7 +98,10 @@ def _lower(native: Any) -> Lowered:
     flags.nrt, flags.error_model = native.raises_with_values, "numpy"
     state = compiler.Compiler(typing, base, None, (), None, flags, {}).state
     context, result = state.targetctx, Lowered()
-    with targetconfig.ConfigStack().enter(flags.copy()):
+    context.get_env_manager = lambda *args, **options: None  # raising boxes only integers
+    inherited = flags.copy()
+    inherited.nrt = True  # kernels take arrays, which Numba compiles only with its runtime
+    with targetconfig.ConfigStack().enter(inherited):
         code = state.func_ir = compiler.run_frontend(native.function)
         state.func_id, state.args = code.func_id, native.signature.args
         if native.raises_with_values:

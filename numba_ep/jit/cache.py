@@ -38,7 +38,8 @@ def _source_digest(module: str) -> str:
     for package, names in _IMPORT.findall(text):
         imported.append(package.decode())
         imported += [f"{package.decode()}.{name}" for name in re.findall(r"\w+", names.decode())]
-    found = [name for name in imported if name in sys.modules and name != "numba_ep"]
+    # A package only gathers names, and may import the very module that is being hashed.
+    found = [name for name in imported if not hasattr(sys.modules.get(name, numba), "__path__")]
     return _digest(text, [_source_digest(name) for name in found])
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import cgutils, types
+from numba.core import cgutils, errors, imputils, types
 from numba.core.datamodel import models
-from numba.extending import NativeValue, box, register_model, unbox
+from numba.extending import NativeValue, box, register_model, typeof_impl, unbox
 
 from numba_ep.jit.handles import call_python, unbox_integer
 from numba_ep.jit.primitives import primitive
@@ -23,10 +23,11 @@ class CellType(types.Type):
     """`address_of` gives an object's memory, and `copy_of` makes an object from such memory."""
 
     def __init__(
-        self, name: str, address_of: Callable[[Any], int], copy_of: Callable[[int], Any]
+        self, name: str, cls: type, address_of: Callable[[Any], int], copy_of: Callable[[int], Any]
     ) -> None:
         self.address_of, self.copy_of = address_of, copy_of
         super().__init__(name)
+        typeof_impl.register(cls)(lambda value, c: self)
 
 
 @register_model(CellType)
@@ -51,6 +52,34 @@ def emit_cell_address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         return WORD(0)
     data = builder.bitcast(builder.extract_value(value, 0), WORD.as_pointer())
     return builder.load(builder.gep(data, [WORD(3)]))  # a meminfo's fourth word is its data
+
+
+def cell_address_function(python: Callable[[Any], int]) -> Any:
+    """Give a function from a cell or None to its address or 0 a compiled form."""
+
+    def result(kind: Any) -> Any:
+        plain = kind.type if isinstance(kind, types.Optional) else kind
+        if not isinstance(plain, CellType | types.NoneType | types.Omitted):
+            raise errors.TypingError(f"status must be a Status or None, not {kind}")
+        return types.int64
+
+    def emit(context: Any, builder: Any, kinds: Any, value: Any) -> Any:
+        return emit_cell_address(context, builder, kinds[0], value)
+
+    return primitive(result, python)(emit)
+
+
+def make_assignable(**indices: int) -> None:
+    """Let compiled code assign to these attributes, each a C `int` at an index in the cell."""
+
+    @imputils.lower_setattr_generic(CellType)
+    def _assign(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
+        if name not in indices:
+            raise errors.TypingError(f"{name} cannot be assigned in compiled code; use its setter")
+        address = emit_cell_address(context, builder, sig.args[0], args[0])
+        fields = builder.inttoptr(address, cgutils.int32_t.as_pointer())
+        value = context.cast(builder, args[1], sig.args[1], types.int32)
+        builder.store(value, builder.gep(fields, [WORD(indices[name])]))
 
 
 def cell_maker(kind: CellType) -> Any:

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
-from numba.core import cgutils, imputils, types
+from numba.core import cgutils, errors, imputils, types
 from numba.core.datamodel import models
 from numba.core.typing import templates
 from numba.extending import (
@@ -33,8 +33,7 @@ from numba_ep.jit.records import WORD
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 _TYPES: dict[str, WordType] = {}
-_OPERATORS = {"__eq__": operator.eq, "__ne__": operator.ne, "__bool__": bool, "__len__": len,
-              "__getitem__": operator.getitem}  # fmt: skip
+_OPERATORS = {"__bool__": bool, "__len__": len, "__getitem__": operator.getitem}
 
 
 def word_type(name: str) -> WordType:
@@ -51,6 +50,8 @@ class WordType(types.Type, hooks.Ours):
     is_stable: Callable[[int], bool]
     #: Whether a function that takes one runs without the GIL.
     drops_gil: bool
+    classes: tuple[type, ...]
+    live: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
         return word_type, (self.name,)
@@ -72,15 +73,39 @@ def new_word_type(
     *,
     is_stable: Callable[[int], bool] = operator.not_,
     drops_gil: bool = False,
+    live: Any = None,
 ) -> WordType:
-    """Make instances of `classes` usable in compiled code, as one word."""
+    """Make instances of `classes` usable in compiled code, as one word.
+
+    `live` is a native that returns a word, or 0 if it is stale: stale objects equal the null one.
+    """
     kind = _TYPES[f"numba_ep.{name}"] = type(f"{name}Type", (WordType,), {})(f"numba_ep.{name}")
     kind.to_word, kind.from_word = to_word, from_word
     kind.is_stable, kind.drops_gil = is_stable, drops_gil
     register_model(type(kind))(_WordModel)
     for cls in classes:
         typeof_impl.register(cls)(lambda value, context: kind)
+    kind.classes, kind.live = classes, live
+    _compare_by(kind, live)
     return kind  # type: ignore[no-any-return]
+
+
+def _compare_by(kind: WordType, live: Any) -> None:
+    def same(a: Any, b: Any) -> bool:
+        return a._word == b._word  # type: ignore[no-any-return]
+
+    def same_live(a: Any, b: Any) -> bool:
+        return live(a._word) == live(b._word)  # type: ignore[no-any-return]
+
+    def differ(a: Any, b: Any) -> bool:
+        return not a == b
+
+    for relation, function in ((operator.eq, same_live if live else same), (operator.ne, differ)):
+        overload(relation, strict=False)(_if_both(kind, function))
+
+
+def _if_both(kind: WordType, function: Any) -> Any:
+    return lambda a, b: function if a == b == kind else None
 
 
 def call_python(c: Any, function: Callable[..., Any], *args: Any) -> Any:
@@ -166,6 +191,26 @@ class Handle(metaclass=CompiledClass):
         """Make the object for a word. A class with subclasses picks among them here."""
         return wrap(cls, word)
 
+    def __eq__(self, other: object) -> bool:
+        kind = self.numba_type
+        if not isinstance(other, kind.classes):
+            return NotImplemented
+        live = kind.live or int
+        try:
+            return live(self._word) == live(kind.to_word(other))  # type: ignore[no-any-return]
+        except TypeError:  # one of mpi4py's that has no word
+            return False
+
+    def __copy__(self) -> Self:
+        return wrap(type(self), self._word)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.numba_type.is_stable(self._word if self else 0):
+            raise ValueError(
+                f"cannot pickle a {type(self).__name__}, which means nothing elsewhere"
+            )
+        return wrap, (type(self), self._word if self else 0)
+
 
 def wrap(cls: type[T], word: int) -> T:
     """Return an object of exactly this class, for this word."""
@@ -185,6 +230,33 @@ def _instance_of(cls: Any, word: Any) -> Any:
 
 for _function in (wrap, rebuild):
     primitive(_instance_of, _function)(lambda context, builder, kinds, cls, word: word)
+
+
+def word_function(kind: WordType, description: str) -> Any:
+    """Return a function that gives the word of any object of a kind, in both forms."""
+
+    def result(given: Any) -> Any:
+        if given != kind:
+            raise errors.TypingError(f"expected {description}, not {given}")
+        return types.int64
+
+    return primitive(result, kind.to_word, widen=False)(lambda context, builder, kinds, word: word)
+
+
+def word_as(kind: WordType) -> Any:
+    """Return a function with which compiled code makes an object of a kind from its word."""
+    return primitive(kind)(lambda context, builder, kinds, word: word)
+
+
+def python_conversion(function: F) -> F:
+    """Mark a function that converts its first argument in Python. Compiled, it returns it as is."""
+
+    def emit(context: Any, builder: Any, kinds: Any, value: Any, *others: Any) -> Any:
+        if context.enable_nrt:
+            context.nrt.incref(builder, kinds[0], value)
+        return value
+
+    return primitive(lambda kind, *others: kind, function, widen=False)(emit)  # type: ignore[no-any-return]
 
 
 def method(function: F) -> F:
@@ -234,8 +306,7 @@ def _register(kind: Any, name: str, member: Any) -> None:
 
         @functools.wraps(function)
         def choose_operator(*args: Any) -> Any:
-            operands = args[: 1 if name == "__getitem__" else 2]
-            return choose(*args) if all(arg == kind for arg in operands) else None
+            return choose(*args) if args[0] == kind else None
 
         overload(_OPERATORS[name], **options)(choose_operator)
     elif isinstance(member, property):

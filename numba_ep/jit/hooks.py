@@ -39,7 +39,9 @@ def _is_ours(kind: Any) -> bool:
     return isinstance(kind.type if isinstance(kind, types.Optional) else kind, Ours)
 
 
-def _keep_store(store: Any, args: Any, typemap: Any, code: Any, aliases: Any, escaping: Any) -> None:
+def _keep_store(
+    store: Any, args: Any, typemap: Any, code: Any, aliases: Any, escaping: Any
+) -> None:
     """Numba drops a store that it sees nobody read, but a window or a persistent send reads it."""
     if typemap is None or any(map(_is_ours, typemap.values())):  # before typing, nobody knows
         escaping.add(store.target.name)

@@ -35,7 +35,9 @@ def is_sequence(kind: Any) -> bool:
         items = [kind.dtype]
     else:
         return False
-    return all(isinstance(item, types.Integer | types.Boolean | WordType | CellType) for item in items)
+    return all(
+        isinstance(item, types.Integer | types.Boolean | WordType | CellType) for item in items
+    )
 
 
 class Value:
@@ -93,7 +95,7 @@ class Value:
 
     def sequence(self) -> tuple[Any, Any]:
         """Emit the address and the length of this sequence, as an array of words."""
-        context, builder, kind = self.context, self.builder, self.kind
+        context, builder, kind = _counting(self.context), self.builder, self.kind
         if isinstance(kind, types.BaseTuple):
             return self._on_stack([item.word() for item in self.items()]), WORD(len(kind))
         if isinstance(kind.dtype, WordType) or kind.dtype == types.int64:
@@ -106,7 +108,7 @@ class Value:
         return self._copied_sequence()
 
     def _copied_sequence(self) -> tuple[Any, Any]:
-        context, builder = self.context.subtarget(enable_nrt=True), self.builder
+        context, builder = _counting(self.context), self.builder
         kind, item_kind = self.kind, self.kind.dtype
         length = context.compile_internal(builder, _length, types.int64(kind), [self.value])
         malloc = ir.FunctionType(POINTER, [WORD])
@@ -125,6 +127,13 @@ class Value:
             builder.store(self._other(item_kind, item).word(), builder.gep(words, [loop.index]))
             context.nrt.decref(builder, item_kind, item)
         return words, length
+
+
+def _counting(context: Any) -> Any:
+    """Return a context that may look into lists, which takes Numba's runtime."""
+    context = context.subtarget(enable_nrt=True)
+    vars(context).pop("nrt", None)
+    return context
 
 
 def _length(sequence: Any) -> int:

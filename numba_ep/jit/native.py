@@ -18,8 +18,9 @@ from typing import Any, TypeVar
 from llvmlite import binding, ir
 from numba.core import cgutils, errors, imputils, types
 from numba.core.callconv import excinfo_ptr_t
+from numba.core.datamodel import models
 from numba.core.typing import signature, templates
-from numba.extending import typeof_impl
+from numba.extending import register_model, typeof_impl
 
 from numba_ep.jit import build, cache
 from numba_ep.jit.callbacks import register_callback
@@ -202,6 +203,7 @@ class _NativeType(types.Function):
         return sig
 
 
+register_model(_NativeType)(models.OpaqueModel)
 typeof_impl.register(Native)(lambda value, c: value.numba_type)
 
 

@@ -20,7 +20,9 @@ from numba_ep.jit.records import POINTER, WORD, PointerType
 _INT = ir.IntType(32)
 
 
-def primitive(result: Any, python: Any = None, *, widen: bool = True) -> Callable[[Callable[..., Any]], Any]:
+def primitive(
+    result: Any, python: Any = None, *, widen: bool = True
+) -> Callable[[Callable[..., Any]], Any]:
     """Turn `emit(context, builder, argument_types, *values)` into a function for compiled code.
 
     `result` is its Numba type, or a function from the argument types to it. Integer and boolean
@@ -39,7 +41,9 @@ def primitive(result: Any, python: Any = None, *, widen: bool = True) -> Callabl
 
             def generic(self, args: Any, kws: Any) -> Any:
                 kinds = [types.int64 if widen and _is_integer(arg) else arg for arg in args]
-                return signature(result if isinstance(result, types.Type) else result(*kinds), *kinds)
+                return signature(
+                    result if isinstance(result, types.Type) else result(*kinds), *kinds
+                )
 
         templates.infer_global(stub, types.Function(_Typing))
 
@@ -139,7 +143,8 @@ def trailing_zeros(context: Any, builder: Any, kinds: Any, word: Any) -> Any:
 
 def allocate_on_stack(builder: Any, record: Any, length: int = 1) -> Any:
     """Emit room for records that lasts until the function returns."""
-    room = cgutils.alloca_once(builder, ir.ArrayType(POINTER.pointee, record.SIZE * length))
+    with builder.goto_entry_block():  # Numba's own way would also zero it
+        room = builder.alloca(ir.ArrayType(POINTER.pointee, record.SIZE * length))
     room.align = record.layout()[2]
     return builder.bitcast(room, POINTER)
 
@@ -150,6 +155,12 @@ def stack(context: Any, builder: Any, kinds: Any, cls: Any) -> Any:
     room = allocate_on_stack(builder, kinds[0].record)
     cgutils.memset(builder, room, WORD(kinds[0].record.SIZE), 0)
     return room
+
+
+@primitive(lambda cls: PointerType(cls.record))
+def uninitialised(context: Any, builder: Any, kinds: Any, cls: Any) -> Any:
+    """As `stack`, with any contents."""
+    return allocate_on_stack(builder, kinds[0].record)
 
 
 @primitive(types.none)
@@ -189,10 +200,15 @@ def c_address(name: str, library: Any = ctypes.pythonapi) -> int:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 
 
+def c_symbol(name: str, library: Any) -> str:
+    """Register a C function for compiled code, and return its symbol there."""
+    binding.add_symbol(f"numba_ep.c.{name}", c_address(name, library))
+    return f"numba_ep.c.{name}"
+
+
 def c_function(name: str, library: Any = ctypes.pythonapi, *, wide: bool = False) -> Any:
     """Declare a C function over integers and pointers. `wide` says that it returns a word."""
-    symbol = f"numba_ep.c.{name}"
-    binding.add_symbol(symbol, c_address(name, library))
+    symbol = c_symbol(name, library)
 
     def call(context: Any, builder: Any, kinds: Any, *args: Any) -> Any:
         return emit_c_call(builder, symbol, WORD if wide else _INT, args)

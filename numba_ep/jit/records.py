@@ -22,6 +22,7 @@ from numba.extending import register_model, type_callable, typeof_impl
 
 WORD = ir.IntType(64)
 POINTER = ir.IntType(8).as_pointer()
+_calloc = ctypes.CFUNCTYPE(*[ctypes.c_size_t] * 3)(("calloc", ctypes.pythonapi))
 _C_INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 
 
@@ -187,9 +188,9 @@ R = TypeVar("R", bound=Record)
 def singleton(cls: type[R], name: str) -> R:
     """Make a zeroed process-wide record that compiled code finds by name, so it stays cacheable."""
     _, size, align = cls.layout()
-    memory = ctypes.create_string_buffer(size + align)
-    record = cls(ctypes.addressof(memory) + -ctypes.addressof(memory) % align)
-    record.__dict__.update(memory=memory, symbol=f"numba_ep.global.{name}")
+    memory = _calloc(size + align, 1)  # never freed: threads may outlive the interpreter
+    record = cls(memory + -memory % align)
+    record.__dict__["symbol"] = f"numba_ep.global.{name}"
     binding.add_symbol(record.__dict__["symbol"], record.address)
     return record
 
@@ -321,7 +322,9 @@ def _setattr(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None
 def _type_getitem(context: Any) -> Any:
     def typer(pointer: Any, index: Any) -> Any:
         if isinstance(pointer, PointerType) and isinstance(index, types.Integer):
-            return signature(types.int64 if pointer.record.SCALAR else pointer, pointer, types.int64)
+            return signature(
+                types.int64 if pointer.record.SCALAR else pointer, pointer, types.int64
+            )
         return None
 
     return typer

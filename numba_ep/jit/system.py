@@ -11,7 +11,7 @@ from numba.core.runtime import _nrt_python
 
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import c_function, stack, zero_bytes
-from numba_ep.jit.records import Atomic32, Record
+from numba_ep.jit.records import Atomic32, Int64s, Record
 
 _FUTEX_CALLS = {"x86_64": 202, "aarch64": 98}
 if sys.platform != "linux" or platform.machine() not in _FUTEX_CALLS:
@@ -34,16 +34,23 @@ yield_core = c_function("sched_yield")
 thread_id = c_function("pthread_self", wide=True)
 get_thread_value = c_function("pthread_getspecific", wide=True)
 set_thread_value = c_function("pthread_setspecific")
-new_thread_key = c_function("pthread_key_create")
 holds_gil = c_function("PyGILState_Check")
 drop_gil = c_function("PyEval_SaveThread", wide=True)
 take_gil = c_function("PyEval_RestoreThread")
 release_meminfo = c_function("MemInfo_release", _Runtime())
 new_meminfo = c_function("MemInfo_alloc_dtor", _Runtime(), wide=True)
-_malloc = c_function("malloc", wide=True)
+try_allocate = c_function("malloc", wide=True)
+_calloc = c_function("calloc", wide=True)
 _aligned_alloc = c_function("aligned_alloc", wide=True)
 _syscall = c_function("syscall", wide=True)
 _clock_gettime = c_function("clock_gettime")
+
+
+def new_thread_key() -> int:
+    """Return a key under which each thread can keep a word."""
+    key = ctypes.c_uint()
+    ctypes.pythonapi.pthread_key_create(ctypes.byref(key), None)
+    return key.value
 
 
 class _Time(Record):
@@ -84,7 +91,13 @@ def _checked(address: int) -> int:
 @native
 def allocate(size: int) -> int:
     """Return the address of `size` bytes with any contents, for `free`."""
-    return _checked(_malloc(size + 1))
+    return _checked(try_allocate(size + 1))
+
+
+@native
+def free_memory(address: int) -> None:
+    """`free`, for Python."""
+    free(address)
 
 
 @native
@@ -102,3 +115,21 @@ def allocate_lines(size: int) -> int:
     address = _checked(_aligned_alloc(128, rounded))
     zero_bytes(address, rounded)
     return address
+
+
+@native
+def try_allocate_zeroed(size: int) -> int:
+    """Return the address of `size` zero bytes that cost nothing until touched, or 0."""
+    return _calloc(size, 1)
+
+
+@native
+def allocate_owned(size: int) -> int:
+    """Return a meminfo with one reference to `size` bytes, which arrays can share."""
+    return _checked(new_meminfo(size, 0))
+
+
+@native(inline=True)
+def owned_memory(meminfo: int) -> int:
+    """Return the address of a meminfo's memory, which is its fourth word."""
+    return Int64s(meminfo)[3]

@@ -2,3 +2,23 @@
 
 Call them from Python, from `@njit` code or from the threads of a `prange` loop.
 """
+
+from collections.abc import Callable
+from typing import Any
+
+from numba_ep.kernels.ranks import ROW, lookup
+from numba_ep.kernels.tags import decode_match, decode_tag, encode_match, encode_tag, match_mask
+
+#: `accumulate(op, target, source)`. It takes an `Op`, so `interface.kernels` provides it.
+accumulate: Callable[[Any, Any, Any], None]
+
+__all__ = [
+    "ROW",
+    "accumulate",
+    "decode_match",
+    "decode_tag",
+    "encode_match",
+    "encode_tag",
+    "lookup",
+    "match_mask",
+]

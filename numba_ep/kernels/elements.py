@@ -98,6 +98,8 @@ class _Datatypes(Record):
     handles: Annotated[Int64s, Inline(256)]
     #: The library's handle for each element, or 0 if it has none.
     of_element: Annotated[Int64s, Inline(256)]
+    #: The datatype word for each element; that of BYTE if the library has none.
+    words: Annotated[Int64s, Inline(256)]
 
 
 LIBRARY_TYPES = singleton(_Datatypes, "datatypes")
@@ -129,6 +131,9 @@ def load_datatypes() -> None:
             LIBRARY_TYPES.of_element[element] = libmpi.handle_of(datatype)
         elif dtype.kind in "mM":
             LIBRARY_TYPES.of_element[element] = libmpi.handle_of(MPI.INT64_T)
+        handle = LIBRARY_TYPES.of_element[element]
+        datatype = libmpi.from_handle(MPI.Datatype, handle) if handle else MPI.BYTE
+        LIBRARY_TYPES.words[element] = _words[datatype.handle]
 
 
 def datatype_word(datatype: MPI.Datatype | str) -> int:

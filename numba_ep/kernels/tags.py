@@ -11,8 +11,10 @@ from numba_ep.jit.build import kernel
 
 SOURCE_MASK, TAG_MASK = -1 << 32, 2**32 - 1
 SLOT_BITS = 6
-#: The kinds of MPI message: an envelope for an endpoint, or a large payload from an endpoint.
-ENVELOPE, PAYLOAD = 0, 1
+#: The kinds of MPI message: an envelope for an endpoint, a payload in one of its sender's slots,
+#: and a payload in one of its receiver's.
+ENVELOPE, PUSHED_PAYLOAD, PULLED_PAYLOAD = range(3)
+_KIND_BITS = 2
 _SLOT_MASK = 2**SLOT_BITS - 1
 
 
@@ -37,10 +39,10 @@ def match_mask(any_source: bool, any_tag: bool) -> int:
 @kernel
 def encode_tag(endpoint: int, kind: int, slot: int) -> int:
     """Pack an endpoint's index in its process, a kind and a payload slot into an MPI tag."""
-    return (endpoint << 1 | kind) << SLOT_BITS | slot
+    return (endpoint << _KIND_BITS | kind) << SLOT_BITS | slot
 
 
 @kernel
 def decode_tag(tag: int) -> tuple[int, int, int]:
     """Return the endpoint, the kind and the slot of an MPI tag."""
-    return tag >> SLOT_BITS + 1, tag >> SLOT_BITS & 1, tag & _SLOT_MASK
+    return tag >> SLOT_BITS + _KIND_BITS, tag >> SLOT_BITS & 2**_KIND_BITS - 1, tag & _SLOT_MASK

@@ -12,19 +12,26 @@ from typing import Annotated, Any
 from mpi4py import MPI
 
 from numba_ep.jit import cache
-from numba_ep.jit.primitives import c_address, c_function
+from numba_ep.jit.primitives import c_address, c_function, c_symbol
 from numba_ep.jit.records import Inline, Int32s, Record, singleton
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)
 #: The size of a communicator, a request and so on: 4 in MPICH, 8 in Open MPI.
 HANDLE_BYTES = MPI._sizeof(MPI.Comm)
 STATUS_BYTES = MPI._sizeof(MPI.Status)
+ANY_SOURCE, ANY_TAG, PROC_NULL = MPI.ANY_SOURCE, MPI.ANY_TAG, MPI.PROC_NULL
+UNDEFINED = MPI.UNDEFINED
 cache.SALT.append((MPI.Get_library_version(), HANDLE_BYTES, MPI.ANY_SOURCE))
 
 
 def function(name: str) -> Any:
     """Declare `MPI_<name>` for native code. It takes words and returns the error code."""
     return c_function(f"MPI_{name}", _LIBRARY)
+
+
+def symbol(name: str) -> str:
+    """Return the symbol under which compiled code finds `MPI_<name>`."""
+    return c_symbol(f"MPI_{name}", _LIBRARY)
 
 
 def function_address(name: str) -> int:

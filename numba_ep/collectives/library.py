@@ -1,0 +1,160 @@
+"""A collective on an ordinary communicator: its `Call` becomes the arguments of the library's."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from mpi4py import MPI
+
+from numba_ep import libmpi
+from numba_ep.collectives.calls import (
+    ALLTOALL,
+    BARRIER,
+    BCAST,
+    NEIGHBOR_ALLGATHER,
+    NEIGHBOR_ALLTOALL,
+    REDUCE,
+    REDUCE_SCATTER,
+    SCATTER,
+    Call,
+    Side,
+    block_offset,
+    block_size,
+    reduces,
+)
+from numba_ep.collectives.user_ops import library_op
+from numba_ep.engine.state import PERSISTENT, Comm
+from numba_ep.errors import fail
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import call_c, stack
+from numba_ep.jit.records import Inline, Int32s, Int64s, Record, singleton
+from numba_ep.kernels.operations import NULL_OP
+from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS, UNDEFINED
+from numba_ep.libmpi import HANDLES
+from numba_ep.passthrough.invocation import (
+    Invocation,
+    address_of,
+    begin,
+    count_of,
+    datatype_of_buffer,
+    end,
+    scratch,
+    type_of,
+)
+
+
+class _Arguments(Invocation):
+    count: int
+    words: Annotated[Int64s, Inline(12)]
+
+
+class _Operations(Record):
+    handles: Annotated[Int64s, Inline(OPERATION_CODES)]
+
+
+_OPERATIONS = singleton(_Operations, "library_operations")
+for _code, _name in enumerate(OPERATIONS):
+    _OPERATIONS.handles[_code] = libmpi.handle_of(
+        getattr(MPI, _name if _name.isupper() else f"L{_name.upper()}")
+    )
+
+
+@native(inline=True)
+def operation_handle(word: int, call: int) -> int:
+    """Return the library's handle for any operation."""
+    return _OPERATIONS.handles[word] if word < OPERATION_CODES else library_op(word, call)
+
+
+@native(inline=True)
+def _add(arguments: _Arguments, word: int) -> None:
+    arguments.words[arguments.count] = word
+    arguments.count += 1
+
+
+@native
+def _add_counts(arguments: _Arguments, side: Side, blocks: int, offsets: bool) -> None:
+    numbers = Int32s(scratch(arguments, 4 * blocks))
+    for i in range(blocks if side.buffer else 0):
+        nbytes = block_offset(side, i) if offsets else block_size(side, i)
+        numbers[i] = count_of(arguments, side.buffer, nbytes)
+    _add(arguments, numbers.address)
+
+
+@native(inline=True)
+def _add_address(arguments: _Arguments, side: Side, writing: bool, in_place: bool) -> None:
+    if in_place:
+        _add(arguments, HANDLES.in_place)
+    else:
+        _add(arguments, address_of(arguments, side.buffer, writing) if side.buffer else 0)
+
+
+@native
+def _add_side(
+    arguments: _Arguments, side: Side, writing: bool, in_place: bool, blocks: int
+) -> None:
+    """Add a buffer, its count and its type; with `blocks` of 0 or more, counts and offsets."""
+    _add_address(arguments, side, writing, in_place)
+    if blocks >= 0:
+        _add_counts(arguments, side, blocks, False)
+        _add_counts(arguments, side, blocks, True)
+    else:
+        _add(arguments, count_of(arguments, side.buffer, side.size) if side.buffer else 0)
+    _add(arguments, type_of(side.buffer) if side.buffer else HANDLES.byte)
+
+
+@native(inline=True)
+def _add_reduction(arguments: _Arguments, call: Call, comm: Comm, op: int) -> None:
+    side = call.send if call.send.buffer else call.receive
+    if not op:
+        fail(comm, NULL_OP)
+    if side.buffer and op < OPERATION_CODES and not datatype_of_buffer(side.buffer):
+        fail(comm, UNDEFINED, op, side.buffer.element)
+    handle = operation_handle(op, comm.call)
+    _add_address(arguments, call.send, False, call.in_place != 0)
+    _add_address(arguments, call.receive, True, False)
+    if call.kind == REDUCE_SCATTER and call.is_vector:
+        _add_counts(arguments, side, comm.size, False)
+    else:
+        _add(arguments, count_of(arguments, side.buffer, side.size) if side.buffer else 0)
+    _add(arguments, type_of(side.buffer) if side.buffer else HANDLES.byte)
+    _add(arguments, handle)
+
+
+@native
+def _add_movement(arguments: _Arguments, call: Call, comm: Comm) -> None:
+    kind = call.kind
+    if kind == BCAST:
+        sends = call.send.buffer.address != 0
+        _add_side(arguments, call.send if sends else call.receive, not sends, False, -1)
+        return
+    outgoing = incoming = comm.peer_count
+    if kind >= NEIGHBOR_ALLGATHER:
+        outgoing, incoming = comm.neighbours.destination_count, comm.neighbours.source_count
+    if not call.is_vector or kind not in (SCATTER, ALLTOALL, NEIGHBOR_ALLTOALL):
+        outgoing = -1
+    if not call.is_vector or kind == SCATTER:
+        incoming = -1
+    _add_side(arguments, call.send, False, call.in_place != 0 and kind != SCATTER, outgoing)
+    _add_side(arguments, call.receive, True, call.in_place != 0 and kind == SCATTER, incoming)
+
+
+@native
+def pass_collective(call: Call, comm: Comm, op: int) -> int:
+    """Make the library's call. Return its request, or 0 if it is blocking."""
+    arguments = stack(_Arguments)
+    begin(arguments, comm)
+    if reduces(call.kind):
+        _add_reduction(arguments, call, comm, op)
+    elif call.kind != BARRIER:
+        _add_movement(arguments, call, comm)
+    if call.kind <= REDUCE:
+        _add(arguments, call.root)
+    _add(arguments, comm.handle)
+    if comm.call & PERSISTENT:
+        _add(arguments, HANDLES.info_null)
+    _add(arguments, arguments.handle.address)
+    w = arguments.words
+    code = call_c(
+        arguments.function.entry, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10]
+    )
+    return end(arguments, code)

@@ -1,0 +1,201 @@
+"""Runs a schedule as a compound request. Blocking is start and wait; persistent is a restart."""
+
+from __future__ import annotations
+
+from numba_ep.buffers.buffer import agree
+from numba_ep.buffers.spans import Span, copy_span, hold, let_go, set_part, set_span, unpack
+from numba_ep.collectives.bundles import Label, regroup
+from numba_ep.collectives.calls import (
+    NEIGHBOR_ALLGATHER,
+    OTHER_SIZE,
+    OTHER_TYPE,
+    Call,
+    Terms,
+    Trouble,
+    compare_terms,
+    reduces,
+    terms_agree,
+)
+from numba_ep.collectives.planning import plan, plan_check
+from numba_ep.collectives.schedule import (
+    CHECK_TERMS,
+    COPY,
+    OPEN_RECORD,
+    RECEIVE,
+    RECEIVE_LETTER,
+    REDUCE,
+    REGROUP,
+    SEND,
+    WAIT,
+    Schedule,
+    Step,
+    free_letters,
+    free_schedule,
+    new_schedule,
+)
+from numba_ep.engine.failure import abandon_call, acquire
+from numba_ep.engine.locks import unlock
+from numba_ep.engine.posting import new_compound, receive_child, send_child, start_compound
+from numba_ep.engine.rankmaps import hold_rank_map, release_rank_map
+from numba_ep.engine.requests import set_problem
+from numba_ep.engine.state import (
+    ADVANCE,
+    DISPOSE,
+    EXACT,
+    GROWS,
+    HELD,
+    INACTIVE,
+    PERSISTENT,
+    START,
+    Comm,
+    Request,
+)
+from numba_ep.jit.native import function_address, native
+from numba_ep.jit.primitives import copy_bytes, fetch_add, stack, store_relaxed
+from numba_ep.jit.records import Atomic, Int64s
+from numba_ep.jit.system import release_meminfo
+from numba_ep.kernels.operations import Reduction, combine
+from numba_ep.kernels.tags import encode_match
+from numba_ep.p2p.completion import finish
+from numba_ep.p2p.transfers import receive_at_once
+
+#: A schedule's tag is its number in these bits. A persistent one has the next bit too.
+_NUMBER_MASK = 2**29 - 1
+
+
+@native
+def _check_terms(request: Request, ours: Terms) -> None:
+    if not terms_agree(ours, ours[1]):  # the others cannot know, so the team has to end
+        trouble = stack(Trouble)
+        compare_terms(trouble, ours, ours[1])
+        abandon_call(
+            request.endpoint, request, trouble.problem, trouble.rank, trouble.theirs, trouble.ours
+        )
+
+
+@native
+def _letter_step(request: Request, schedule: Schedule, step: Step) -> None:
+    target = step.target
+    if step.kind == REGROUP:
+        regroup(step, schedule.group, request.endpoint)
+    elif step.kind == RECEIVE_LETTER:
+        match = encode_match(step.other, schedule.tag)
+        receive_child(request, schedule.context, match, -1, target, GROWS)
+    elif step.kind != OPEN_RECORD:
+        letter = stack(Span)
+        set_span(letter, Int64s(target.data)[0], Int64s(target.data)[1])
+        match = encode_match(request.endpoint.id, schedule.tag)
+        send_child(request, step.other, schedule.context, match, letter, 0)
+    elif not request.problem:
+        label = Label(step.source.data)
+        if label.source != step.other or label.nbytes != target.nbytes:
+            theirs = label.nbytes if label.source == step.other else 0
+            set_problem(request, OTHER_SIZE, step.other, theirs, target.nbytes)
+        elif not agree(label.signature, target.signature):
+            set_problem(request, OTHER_TYPE, step.other, label.signature, target.signature)
+        else:
+            unpack(target, 0, label[1].address, target.nbytes)
+
+
+@native(inline=True)
+def _advance(request: Request, schedule: Schedule) -> bool:
+    endpoint = request.endpoint
+    context = schedule.context
+    while schedule.cursor < schedule.length:
+        step = schedule.steps[schedule.cursor]
+        schedule.cursor += 1
+        target = step.target
+        if step.kind == SEND:
+            match = encode_match(endpoint.id, schedule.tag)
+            send_child(request, step.other, context, match, step.source, 0)
+        elif step.kind == RECEIVE:
+            match = encode_match(step.other, schedule.tag)
+            patient = not schedule.holds and request.pending == 1 and step[1].kind == WAIT
+            spins = endpoint.spins if patient else 0
+            if not receive_at_once(endpoint, context, match, -1, target, 0, spins, True):
+                receive_child(request, context, match, -1, target, EXACT)
+        elif step.kind == WAIT:
+            if request.pending > 1:
+                return schedule.cursor < schedule.length
+        elif step.kind == COPY:
+            copy_span(target, 0, step.source, 0, target.nbytes)
+        elif step.kind == REDUCE:
+            combine(schedule.reduction, target.data, step.other, step.source.data, target.nbytes)
+        elif step.kind == CHECK_TERMS:
+            _check_terms(request, Terms(step.other))
+        else:
+            _letter_step(request, schedule, step)
+    return False
+
+
+@native
+def _drive(request: Request, action: int) -> int:
+    schedule = Schedule(request.payload)
+    if action == ADVANCE:
+        return _advance(request, schedule)
+    if action == START:
+        schedule.cursor = 0
+        free_letters(schedule)
+    elif action == DISPOSE:
+        if schedule.holds:
+            let_go(schedule.sent)
+            let_go(schedule.received)
+            release_rank_map(schedule.group)
+            if schedule.reduction.owner:
+                release_meminfo(schedule.reduction.owner)
+        free_schedule(schedule)
+    return 0
+
+
+@native
+def _hold_all(schedule: Schedule, call: Call) -> None:
+    schedule.holds = True
+    same_layout = call.send.layout == call.receive.layout
+    hold(call.send)
+    hold(call.receive)
+    set_part(schedule.sent, call.send, 0, 0)
+    set_part(schedule.received, call.receive, 0, 0)
+    if same_layout:  # so that planning sees what is in place
+        call.send.layout = call.receive.layout
+    hold_rank_map(schedule.group)
+    if schedule.reduction.owner:
+        fetch_add(Atomic(schedule.reduction.owner), 1)
+
+
+@native
+def schedule_for(call: Call, holds: bool, checks: bool) -> Schedule:
+    """Return one rank's schedule. With `checks`, it first compares terms within the process."""
+    schedule = new_schedule()
+    schedule.group = call.group
+    schedule.signature = max(call.send.signature, call.receive.signature)
+    copy_bytes(schedule.reduction.address, call.reduction.address, Reduction.SIZE)
+    if not reduces(call.kind):
+        schedule.reduction.commutative = True
+    if holds:
+        _hold_all(schedule, call)
+    if checks and call.kind < NEIGHBOR_ALLGATHER:
+        plan_check(schedule, call)
+    plan(schedule, call)
+    return schedule
+
+
+@native
+def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
+    """Do a call by its schedule. Return its request, or 0 if it is blocking."""
+    schedule = schedule_for(call, comm.call & HELD != 0, checks)
+    schedule.context = comm.id + 1
+    if comm.call & PERSISTENT:
+        comm.persistents += 1
+        schedule.tag = comm.persistents & _NUMBER_MASK | _NUMBER_MASK + 1
+    else:
+        comm.sequence += 1
+        schedule.tag = comm.sequence & _NUMBER_MASK
+    acquire(comm.endpoint, comm)
+    driver = function_address(_drive)
+    request = new_compound(comm.endpoint, comm, comm.call & PERSISTENT, driver, schedule.address)
+    if comm.call & PERSISTENT:
+        store_relaxed(request.state, INACTIVE)
+    else:
+        start_compound(request)
+    unlock(comm.endpoint.lock)
+    return request.word if comm.call & HELD else finish(request, comm, 0)

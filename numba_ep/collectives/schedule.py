@@ -1,0 +1,201 @@
+"""A schedule is one rank's part in a collective, as a list of steps. This writes the list.
+
+Messages that are started between two `wait`s run side by side. Those between one pair of ranks
+match in order. Peers are ranks of the team, so one schedule can span two groups.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from numba_ep.buffers.spans import Span, set_part, set_span
+from numba_ep.engine.state import RankMap
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import copy_bytes, zero_bytes
+from numba_ep.jit.records import INLINE, Align, Inline, Int8s, Int64s, Record
+from numba_ep.jit.system import allocate, free
+from numba_ep.kernels.operations import Reduction
+
+SEND, RECEIVE, WAIT, COPY, REDUCE, CHECK_TERMS = range(6)
+# The steps of `bundles`.
+SEND_LETTER, RECEIVE_LETTER, REGROUP, OPEN_RECORD = range(6, 10)
+_FIRST_STEPS = 12
+_ARENA_BYTES = 768
+
+
+class Step(Record):
+    """One step. A send has only a source, and a receive only a target."""
+
+    kind: int
+    #: The peer; for a reduction, the address of the left operand.
+    other: int
+    target: Annotated[Span, INLINE]
+    source: Annotated[Span, INLINE]
+
+
+class Schedule(Record):
+    """The steps, and all that they need for as long as they may run."""
+
+    steps: Step
+    length: int
+    capacity: int
+    #: The next step to run.
+    cursor: int
+    context: int
+    tag: int
+    #: The signature of temporary buffers.
+    signature: int
+    #: The blocks of memory that it owns, linked by their first words.
+    blocks: int
+    arena_used: int
+    #: Pairs of an address and a size, for memory that is made while it runs.
+    letters: Int64s
+    letter_count: int
+    #: Whether it holds the three things below, as it outlasts its call.
+    holds: int
+    group: RankMap
+    sent: Annotated[Span, INLINE]
+    received: Annotated[Span, INLINE]
+    reduction: Annotated[Reduction, INLINE]
+    first_steps: Annotated[Step, Inline(_FIRST_STEPS)]
+    arena: Annotated[Int8s, Inline(_ARENA_BYTES), Align(16)]
+
+
+@native(inline=True)
+def new_schedule() -> Schedule:
+    """Return a schedule with no steps."""
+    schedule = Schedule(allocate(Schedule.SIZE))
+    zero_bytes(schedule.address, schedule.sent.address - schedule.address)
+    schedule.steps = schedule.first_steps
+    schedule.capacity = _FIRST_STEPS
+    return schedule
+
+
+@native
+def free_letters(schedule: Schedule) -> None:
+    """Free the memory that a run has made."""
+    for i in range(schedule.letter_count):
+        free(schedule.letters[2 * i])
+        schedule.letters[2 * i] = 0
+
+
+@native
+def free_schedule(schedule: Schedule) -> None:
+    """Free a schedule and its memory."""
+    free_letters(schedule)
+    while schedule.blocks:
+        block = schedule.blocks
+        schedule.blocks = Int64s(block)[0]
+        free(block)
+    if schedule.steps != schedule.first_steps:
+        free(schedule.steps)
+    free(schedule)
+
+
+@native
+def memory(schedule: Schedule, nbytes: int) -> int:
+    """Return memory that lasts as long as the schedule."""
+    if schedule.arena_used + nbytes <= _ARENA_BYTES:
+        address = schedule.arena.address + schedule.arena_used
+        schedule.arena_used += nbytes + 15 & -16
+        return address
+    block = allocate(nbytes + 80)
+    Int64s(block)[0] = schedule.blocks
+    schedule.blocks = block
+    return block + 79 & -64
+
+
+@native
+def temporary(schedule: Schedule, nbytes: int) -> Span:
+    """Return a contiguous buffer for the collective's kind of data."""
+    span = Span(memory(schedule, Span.SIZE))
+    set_span(span, memory(schedule, nbytes), nbytes)
+    span.signature = schedule.signature
+    return span
+
+
+@native
+def grow_steps(schedule: Schedule) -> None:
+    """Make room for more steps."""
+    steps = Step(allocate(2 * schedule.capacity * Step.SIZE))
+    copy_bytes(steps.address, schedule.steps.address, schedule.length * Step.SIZE)
+    if schedule.steps != schedule.first_steps:
+        free(schedule.steps)
+    schedule.steps = steps
+    schedule.capacity *= 2
+
+
+@native(inline=True)
+def add_step(schedule: Schedule, kind: int, other: int) -> Step:
+    """Append a step, whose spans the caller sets."""
+    if schedule.length == schedule.capacity:
+        grow_steps(schedule)
+    step = schedule.steps[schedule.length]
+    schedule.length += 1
+    step.kind = kind
+    step.other = other
+    return step
+
+
+@native
+def send(schedule: Schedule, peer: int, span: Span, offset: int, nbytes: int) -> None:
+    """Start to send a part of a span."""
+    set_part(add_step(schedule, SEND, peer).source, span, offset, nbytes)
+
+
+@native
+def receive(schedule: Schedule, peer: int, span: Span, offset: int, nbytes: int) -> None:
+    """Start to receive exactly a part of a span."""
+    set_part(add_step(schedule, RECEIVE, peer).target, span, offset, nbytes)
+
+
+@native
+def wait(schedule: Schedule) -> None:
+    """Wait for all messages that have been started."""
+    if schedule.length and schedule.steps[schedule.length - 1].kind != WAIT:
+        add_step(schedule, WAIT, 0)
+
+
+@native(inline=True)
+def _follows(first: Span, second: Span) -> bool:
+    end = first.data + first.start + first.nbytes
+    return first.layout == second.layout and end == second.data + second.start
+
+
+@native
+def copy(schedule: Schedule, target: Span, at: int, source: Span, offset: int, nbytes: int) -> None:
+    """Copy a part of one span to another. A copy that continues the last one joins it."""
+    step = add_step(schedule, COPY, 0)
+    set_part(step.target, target, at, nbytes)
+    set_part(step.source, source, offset, nbytes)
+    to = step.target
+    of = step.source
+    last = step[-1]
+    if not nbytes or (to.data == of.data and to.layout == of.layout and to.start == of.start):
+        schedule.length -= 1
+    elif schedule.length > 1 and last.kind == COPY:
+        if _follows(last.target, to) and _follows(last.source, of):
+            last.target.nbytes += nbytes
+            last.source.nbytes += nbytes
+            schedule.length -= 1
+
+
+@native
+def reduce(
+    schedule: Schedule, out: Span, left: Span, right: Span, offset: int, nbytes: int
+) -> None:
+    """`out = left op right`, on the same part of three contiguous spans."""
+    if nbytes:
+        step = add_step(schedule, REDUCE, left.data + offset)
+        set_span(step.target, out.data + offset, nbytes)
+        step.source.data = right.data + offset
+
+
+@native
+def flattened(schedule: Schedule, span: Span) -> Span:
+    """Return a span if it is contiguous, and else a copy of it."""
+    if not span.layout:
+        return span
+    flat = temporary(schedule, span.nbytes)
+    copy(schedule, flat, 0, span, 0, span.nbytes)
+    return flat

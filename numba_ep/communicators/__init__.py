@@ -1,0 +1,1 @@
+"""The native side of communicators: queries, and making and freeing them."""

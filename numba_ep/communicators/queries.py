@@ -1,0 +1,93 @@
+"""What a communicator knows without asking any other rank."""
+
+from __future__ import annotations
+
+from mpi4py import MPI
+
+from numba_ep.engine.comms import enter, find_comm
+from numba_ep.engine.rankmaps import node_size
+from numba_ep.engine.state import Comm, RankMap
+from numba_ep.errors import NO_TOPOLOGY, call, fail, problem
+from numba_ep.jit.native import native
+
+_RANK, _SIZE, _IS_INTER = call("Get_rank"), call("Get_size"), call("Is_inter")
+_PROCESS, _LOCAL_RANK, _LOCAL_SIZE = call("process"), call("local_rank"), call("local_size")
+_RANK_MAP, _DEGREES = call("rank_map"), call("degrees")
+_NO_MAP = problem(MPI.ERR_COMM, "an ordinary communicator has no rank map; each rank is a process")
+
+
+@native
+def live_comm(word: int) -> int:
+    """Return a communicator's handle, or 0 if it is stale."""
+    return word if find_comm(word) else 0
+
+
+@native
+def rank_of(word: int) -> int:
+    """`Get_rank`."""
+    return enter(word, _RANK).rank
+
+
+@native
+def size_of(word: int) -> int:
+    """`Get_size`."""
+    return enter(word, _SIZE).size
+
+
+@native
+def is_inter(word: int) -> bool:
+    """`Is_inter`."""
+    return enter(word, _IS_INTER).is_inter != 0
+
+
+@native
+def process_of(word: int) -> int:
+    """The rank of the endpoint's process in the parent."""
+    comm = enter(word, _PROCESS)
+    return comm.rank if comm.foreign else comm.team.process
+
+
+@native
+def local_rank_of(word: int) -> int:
+    """The endpoint's index among the communicator's endpoints in its process."""
+    comm = enter(word, _LOCAL_RANK)
+    return 0 if comm.foreign else comm.context.group.rows[comm.rank].local_rank
+
+
+@native(inline=True)
+def local_size(comm: Comm) -> int:
+    """Return the number of ranks that an endpoint's group has in this process."""
+    group = comm.context.group
+    return node_size(group, group.rows[comm.rank].node)
+
+
+@native
+def local_size_of(word: int) -> int:
+    """The number of the communicator's endpoints in this process."""
+    comm = enter(word, _LOCAL_SIZE)
+    return 1 if comm.foreign else local_size(comm)
+
+
+@native
+def rank_map_of(word: int) -> int:
+    """Return the address of the `RankMap` of the ranks that messages go to."""
+    comm = enter(word, _RANK_MAP)
+    if comm.foreign:
+        fail(comm, _NO_MAP)
+    ranks: RankMap = comm.context.remote if comm.is_inter else comm.context.group
+    return ranks.address
+
+
+@native
+def peer_count_of(word: int) -> int:
+    """Return the number of ranks that messages can go to."""
+    return enter(word, _SIZE).peer_count
+
+
+@native
+def degrees_of(word: int, outgoing: bool) -> int:
+    """Return the number of a rank's outgoing or incoming edges."""
+    comm = enter(word, _DEGREES)
+    if not comm.neighbours:
+        fail(comm, NO_TOPOLOGY)
+    return comm.neighbours.destination_count if outgoing else comm.neighbours.source_count

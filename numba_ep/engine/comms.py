@@ -1,0 +1,71 @@
+"""The handles of communicators, and the contexts that they share."""
+
+from __future__ import annotations
+
+from mpi4py import MPI
+
+from numba_ep.engine.pools import CAPACITY, find, new_pool, take
+from numba_ep.engine.state import Comm, Context, Endpoint, RankMap
+from numba_ep.errors import fail_call, problem
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import store_relaxed, zero_bytes
+from numba_ep.jit.system import allocate_zeroed
+
+COMMS = new_pool("comms")
+_NULL = problem(MPI.ERR_COMM, "the communicator is null, or it or its team has been freed")
+_TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another communicator; a process can have {0}")
+
+
+@native(inline=True)
+def find_comm(word: int) -> Comm:
+    """Return the communicator of a handle, or NULL."""
+    return Comm(find(COMMS, Comm.SIZE, word).address)
+
+
+@native(inline=True)
+def enter(word: int, call: int) -> Comm:
+    """Begin a call: return its communicator, which is also the `Site` of its errors."""
+    comm = find_comm(word)
+    if not comm:
+        fail_call(call, -1, _NULL)
+    comm.call = call
+    return comm
+
+
+@native
+def blank_comm(endpoint: Endpoint, call: int) -> Comm:
+    """Return a communicator with a handle, an endpoint and nothing else."""
+    comm = Comm(take(COMMS, Comm.SIZE).address)
+    if not comm:
+        fail_call(call, -1, _TOO_MANY, CAPACITY)
+    zero_bytes(comm.address + 8, Comm.SIZE - 8)
+    comm.call = call
+    comm.endpoint = endpoint
+    comm.team = endpoint.team
+    return comm
+
+
+@native
+def new_context(id: int, group: RankMap, remote: RankMap, users: int) -> Context:
+    """Return a context for `users` local endpoints. It takes over one use of each map."""
+    context = Context(allocate_zeroed(Context.SIZE))
+    store_relaxed(context.references, users)
+    context.id = id
+    context.group = group
+    context.remote = remote
+    return context
+
+
+@native
+def new_comm(endpoint: Endpoint, context: Context, rank: int, call: int) -> Comm:
+    """Return an endpoint's communicator on a context. It takes over one of the references."""
+    comm = blank_comm(endpoint, call)
+    peers = context.remote if context.remote else context.group
+    comm.rank = rank
+    comm.size = context.group.size
+    comm.is_inter = context.remote.address != 0
+    comm.context = context
+    comm.id = context.id
+    comm.peers = peers.rows
+    comm.peer_count = peers.size
+    return comm

@@ -1,0 +1,73 @@
+"""The end of a team: once it has failed, no thread starts to touch another endpoint's buffers.
+
+Buffers are touched only under some endpoint's lock, taken before the failure was seen. So a call
+may return, and its buffers be freed, once it has seen the failure and then every lock free.
+"""
+
+from __future__ import annotations
+
+from mpi4py import MPI
+
+from numba_ep.engine.locks import lock, ring, unlock
+from numba_ep.engine.state import Endpoint, Team
+from numba_ep.errors import EndpointFailed, Site, call, fail, fail_call, problem
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import compare_exchange, load_relaxed, stack
+
+_FAILED = problem(
+    MPI.ERR_OTHER, "the team has ended, as endpoint {0} failed; make a new team", EndpointFailed
+)
+_PROGRESS = call("moving messages")
+
+
+@native(nogil=True)
+def fail_team(team: Team, rank: int) -> None:
+    """End a team because of that rank, and wait until its buffers are left alone. Hold no lock."""
+    compare_exchange(team.failed, 0, rank + 1)
+    for i in range(team.count):
+        endpoint = team.endpoints[i]
+        ring(endpoint.inbox)
+        lock(endpoint.lock)  # whoever takes it after us sees `failed`
+        unlock(endpoint.lock)
+
+
+@native
+def raise_failure(team: Team, site: Site) -> None:
+    """Raise `EndpointFailed`. Hold no lock."""
+    fail_team(team, 0)
+    fail(site, _FAILED, load_relaxed(team.failed) - 1)
+
+
+@native(inline=True)
+def check_team(team: Team, site: Site) -> None:
+    """Raise `EndpointFailed` if the team has failed. Hold no lock."""
+    if load_relaxed(team.failed):
+        raise_failure(team, site)
+
+
+@native(inline=True)
+def acquire(endpoint: Endpoint, site: Site) -> None:
+    """Take an endpoint's lock in order to move data, or raise `EndpointFailed`."""
+    lock(endpoint.lock)
+    if load_relaxed(endpoint.team.failed):
+        unlock(endpoint.lock)
+        raise_failure(endpoint.team, site)
+
+
+@native
+def abandon_call(endpoint: Endpoint, site: Site, problem: int, a: int, b: int, c: int) -> None:
+    """From under the lock, give it up, end the team and raise a problem."""
+    call, rank = site.call, site.rank
+    endpoint.abandoned = True
+    compare_exchange(endpoint.team.failed, 0, endpoint.id + 1)
+    unlock(endpoint.lock)
+    fail_team(endpoint.team, endpoint.id)
+    fail_call(call, rank, problem, a, b, c)
+
+
+@native
+def abandon(endpoint: Endpoint, problem: int, value: int) -> None:
+    """As `abandon_call`, where no call is to blame."""
+    site = stack(Site)
+    site.call, site.rank = _PROGRESS, endpoint.id
+    abandon_call(endpoint, site, problem, value, 0, 0)

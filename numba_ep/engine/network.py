@@ -1,0 +1,216 @@
+"""Carries envelopes and payloads to other machines, as messages of the MPI library.
+
+Messages for an endpoint travel on its lane. Envelopes are found with `Improbe`, since MPICH over
+UCX can lose a posted any-source receive. A payload's tag holds a slot, which is free again only
+once the payload has been received. The library is never given a buffer that is too short.
+"""
+
+from __future__ import annotations
+
+from numba_ep import libmpi
+from numba_ep.buffers.spans import Span, pack, unpack
+from numba_ep.engine.failure import abandon
+from numba_ep.engine.inbox import carried, copy_header
+from numba_ep.engine.requests import complete, new_request, obtain, pop, push
+from numba_ep.engine.state import (
+    BODY_BYTES,
+    COMPOUND,
+    DETACHED,
+    EAGER_BYTES,
+    LINE,
+    PUSHED,
+    SEND,
+    Endpoint,
+    Envelope,
+    Request,
+)
+from numba_ep.errors import LIBRARY_ERROR
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import stack, trailing_zeros
+from numba_ep.jit.records import NULL, Record
+from numba_ep.jit.system import free
+from numba_ep.kernels.tags import ENVELOPE, PULLED_PAYLOAD, SLOT_BITS, decode_tag, encode_tag
+from numba_ep.libmpi import ANY_SOURCE, HANDLES, Status
+
+_isend, _issend, _irecv = map(libmpi.function, ("Isend", "Issend", "Irecv"))
+_test, _improbe, _mrecv = map(libmpi.function, ("Test", "Improbe", "Mrecv"))
+_iprobe = libmpi.function("Iprobe")
+_HEADER_BYTES = LINE - BODY_BYTES
+#: Payloads travel in pieces of this size, which suits `int` counts and bounds staging memory.
+_PIECE_BYTES = 256 << 20
+#: With this many MPI requests in flight, an endpoint's further envelopes wait in its backlog.
+_MOST_IN_FLIGHT = 512
+_TESTS_PER_POLL = 8
+NO_SLOT = -1
+
+
+class _Results(Record):
+    flag: int
+    handle: int
+
+
+@native(inline=True)
+def _check(endpoint: Endpoint, code: int) -> None:
+    if code:
+        abandon(endpoint, LIBRARY_ERROR, code)
+
+
+@native(inline=True)
+def _lane(endpoint: Endpoint, index: int) -> int:
+    return endpoint.team.lanes[index % endpoint.team.lane_count]
+
+
+@native
+def _is_complete(endpoint: Endpoint, mpi: int) -> bool:
+    results = stack(_Results)
+    results.handle = mpi
+    _check(endpoint, _test(results.address + 8, results, stack(Status)))
+    return results.flag != 0  # type: ignore[no-any-return]
+
+
+@native
+def _watch(request: Request, mpi: int) -> None:
+    request.mpi = mpi
+    push(request.endpoint.watched, request)
+    request.endpoint.watched_count += 1
+
+
+@native(inline=True)
+def has_room(endpoint: Endpoint) -> bool:
+    """Tell whether another envelope may be sent."""
+    return endpoint.watched_count < _MOST_IN_FLIGHT
+
+
+@native
+def send_envelope(request: Request, header: Envelope, data: Span, is_last: bool) -> None:
+    """Send an envelope to a request's peer. If `is_last`, the request completes with it."""
+    endpoint = request.endpoint
+    peer = endpoint.team.peers[request.peer]
+    nbytes = carried(header)
+    parcel = Envelope(obtain(endpoint, _HEADER_BYTES + nbytes))
+    copy_header(parcel, header)
+    pack(parcel.body.address, data, 0, nbytes)
+    results = stack(_Results)
+    tag = encode_tag(peer.index, ENVELOPE, 0)
+    lane = _lane(endpoint, peer.index)
+    size = _HEADER_BYTES + nbytes
+    _check(
+        endpoint, _isend(parcel, size, HANDLES.byte, peer.process, tag, lane, results.address + 8)
+    )
+    endpoint.envelopes_sent += 1
+    if _is_complete(endpoint, results.handle):
+        free(parcel)
+        if is_last:
+            complete(request)
+        return
+    carrier = new_request(endpoint, request, COMPOUND, DETACHED)
+    carrier.staging = parcel.address
+    if is_last:
+        carrier.parent = request
+        request.pending = 1
+    _watch(carrier, results.handle)
+
+
+@native
+def receive_envelope(endpoint: Endpoint) -> Envelope:
+    """Return the next envelope, whose payload starts at its body, or NULL."""
+    results = stack(_Results)
+    status = stack(Status)
+    tag = encode_tag(endpoint.index, ENVELOPE, 0)
+    lane = _lane(endpoint, endpoint.index)
+    _check(endpoint, _improbe(ANY_SOURCE, tag, lane, results, results.address + 8, status))
+    if not results.flag:
+        return NULL
+    room = _HEADER_BYTES + EAGER_BYTES
+    _check(endpoint, _mrecv(endpoint.landing, room, HANDLES.byte, results.address + 8, status))
+    endpoint.envelopes_received += 1
+    return Envelope(endpoint.landing.address)
+
+
+@native
+def poke(communicator: int) -> None:
+    """Let the MPI library make progress."""
+    _iprobe(ANY_SOURCE, 0, communicator, stack(_Results), stack(Status))
+
+
+@native
+def take_slot(endpoint: Endpoint, kind: int) -> int:
+    """Return the tag for a payload of that kind, or NO_SLOT."""
+    slot = trailing_zeros(~endpoint.slots[kind])
+    if slot == 1 << SLOT_BITS:
+        return NO_SLOT
+    endpoint.slots[kind] |= 1 << slot
+    return encode_tag(endpoint.index, kind, slot)  # type: ignore[no-any-return]
+
+
+@native(inline=True)
+def _piece(request: Request) -> int:
+    return min(request.envelope.nbytes - request.moved, _PIECE_BYTES)
+
+
+@native
+def move_payload(request: Request) -> None:
+    """Start the next piece of a payload, from `moved` on, under the tag in `partner`."""
+    endpoint = request.endpoint
+    peer = endpoint.team.peers[request.peer]
+    span = request.span
+    size = _piece(request)
+    data = span.data + request.moved
+    if span.layout or request.problem:
+        if not request.staging:
+            request.staging = obtain(endpoint, size)
+        data = request.staging
+    results = stack(_Results)
+    handle = results.address + 8
+    tag = request.partner
+    if request.kind != SEND:
+        lane = _lane(endpoint, endpoint.index)
+        code = _irecv(data, size, HANDLES.byte, peer.process, tag, lane, handle)
+    else:
+        if span.layout:
+            pack(data, span, request.moved, size)
+        lane = _lane(endpoint, peer.index)
+        if request.envelope.kind == PUSHED:
+            code = _issend(data, size, HANDLES.byte, peer.process, tag, lane, handle)
+        else:
+            code = _isend(data, size, HANDLES.byte, peer.process, tag, lane, handle)
+    _check(endpoint, code)
+    _watch(request, results.handle)
+
+
+@native
+def _finish_piece(request: Request) -> None:
+    size = _piece(request)
+    if request.kind != SEND and request.span.layout and not request.problem:
+        unpack(request.span, request.moved, request.staging, size)
+    request.moved += size
+    if request.moved < request.envelope.nbytes:
+        move_payload(request)
+        return
+    if request.span.layout or request.problem:
+        free(request.staging)
+        request.staging = 0
+    _, kind, slot = decode_tag(request.partner)
+    if (kind == PULLED_PAYLOAD) != (request.kind == SEND):  # the side that took the slot
+        request.endpoint.slots[kind] &= ~(1 << slot)
+    complete(request)
+
+
+@native
+def test_watched(endpoint: Endpoint) -> bool:
+    """Test some of the MPI requests in flight, in rotation. Return whether any was complete."""
+    found = False
+    misses = min(endpoint.watched_count, _TESTS_PER_POLL)
+    while misses and endpoint.watched.first:
+        request = pop(endpoint.watched)
+        if not _is_complete(endpoint, request.mpi):
+            push(endpoint.watched, request)
+            misses -= 1
+            continue
+        found = True
+        endpoint.watched_count -= 1
+        if request.kind == COMPOUND:
+            complete(request)
+        else:
+            _finish_piece(request)
+    return found

@@ -1,0 +1,192 @@
+"""Gets each request's next envelope to its peer, in order, however full the way there is."""
+
+from __future__ import annotations
+
+from numba_ep.buffers.spans import Span
+from numba_ep.engine import network
+from numba_ep.engine.inbox import put
+from numba_ep.engine.network import NO_SLOT
+from numba_ep.engine.requests import complete, push
+from numba_ep.engine.state import (
+    ABSORB_BYTES,
+    ACK,
+    CLEAR,
+    DIRECT,
+    EAGER,
+    EAGER_BYTES,
+    FRAGMENT,
+    OFFER,
+    PUSHED,
+    ROUTES,
+    SYNCHRONOUS,
+    Endpoint,
+    Envelope,
+    Inbox,
+    Request,
+)
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import (
+    load_acquire,
+    load_relaxed,
+    stack,
+    store_relaxed,
+    store_release,
+    trailing_zeros,
+)
+from numba_ep.kernels.tags import PULLED_PAYLOAD, PUSHED_PAYLOAD
+
+_FRAGMENT_BYTES = 16 << 10
+#: After this much on one route, a send over the network waits for the receiver to take it. That
+#: is how a receiver on another machine that has no room holds its senders back.
+_UNANSWERED_BYTES = 4 << 20
+
+
+@native(inline=True)
+def send_at_once(endpoint: Endpoint, peer: int, context: int, match: int, span: Span) -> bool:
+    """Complete a small standard send if nothing is in its way. It needs no lock."""
+    inbox = endpoint.team.peers[peer].inbox
+    if span.nbytes > EAGER_BYTES or not inbox:
+        return False
+    # The first load pairs with the store in `flush`, so that we overtake nothing.
+    if load_acquire(endpoint.backlog) >> (peer & ROUTES - 1) & 1 or load_relaxed(inbox.congested):
+        return False
+    header = stack(Envelope)
+    header.origin = endpoint.id
+    header.signature = span.signature
+    header.context = context
+    header.match = match
+    header.nbytes = span.nbytes
+    return put(inbox, header, span, 0)
+
+
+@native
+def _send_fragments(request: Request, inbox: Inbox) -> bool:
+    header = stack(Envelope)
+    header.kind = FRAGMENT
+    header.token = request.partner
+    while request.moved < request.span.nbytes:
+        header.nbytes = min(request.span.nbytes - request.moved, _FRAGMENT_BYTES)
+        if not put(inbox, header, request.span, request.moved):
+            return False
+        request.moved += header.nbytes
+    complete(request)
+    return True
+
+
+@native
+def _send_far(request: Request, header: Envelope, is_last: bool) -> bool:
+    endpoint = request.endpoint
+    if not network.has_room(endpoint):
+        return False
+    tag = NO_SLOT
+    if header.kind == OFFER:
+        tag = network.take_slot(endpoint, PUSHED_PAYLOAD)
+        if tag != NO_SLOT:
+            header.kind = PUSHED
+            header.token = tag
+    elif header.kind == CLEAR:
+        tag = header.context = network.take_slot(endpoint, PULLED_PAYLOAD)
+        if tag == NO_SLOT:
+            return False
+    network.send_envelope(request, header, request.span, is_last)
+    if tag != NO_SLOT:
+        request.partner = tag
+        network.move_payload(request)
+    return True
+
+
+@native
+def _take_step(request: Request) -> bool:
+    """Send what a request has to send. Return False if it must try again."""
+    inbox = request.endpoint.team.peers[request.peer].inbox
+    step = request.step
+    if step == FRAGMENT:
+        return _send_fragments(request, inbox)
+    header = request.envelope
+    if step == ACK or step == CLEAR:
+        header = stack(Envelope)
+        header.kind = step
+        header.token = request.envelope.token
+        header.context = request.address
+    is_last = step == ACK or not header.token
+    if not inbox:
+        return _send_far(request, header, is_last)
+    if not put(inbox, header, request.span, 0):
+        return False
+    if is_last:
+        complete(request)
+    return True
+
+
+@native
+def emit(request: Request, step: int) -> None:
+    """Send a request's next kind of envelope, now or from the backlog."""
+    endpoint = request.endpoint
+    route = request.peer & ROUTES - 1
+    request.step = step
+    if endpoint.routes[route].first or not _take_step(request):
+        push(endpoint.routes[route], request)
+        store_relaxed(endpoint.backlog, load_relaxed(endpoint.backlog) | 1 << route)
+        store_relaxed(endpoint.chores, 1)
+
+
+@native
+def flush(endpoint: Endpoint) -> bool:
+    """Send what the backlog now has room for. Return whether anything went."""
+    routes = left = load_relaxed(endpoint.backlog)
+    progressed = False
+    while routes:
+        route = trailing_zeros(routes)
+        routes &= routes - 1
+        queue = endpoint.routes[route]
+        while queue.first:
+            request = queue.first
+            following = request.later  # a step that succeeds may put the request elsewhere
+            moved = request.moved
+            if not _take_step(request):
+                progressed |= request.moved != moved
+                break
+            queue.first = following
+            progressed = True
+        if not queue.first:
+            left &= ~(1 << route)
+    store_release(endpoint.backlog, left)
+    return progressed
+
+
+@native
+def _may_go_unasked(request: Request, inbox: Inbox) -> bool:
+    if inbox:
+        return not load_relaxed(inbox.congested)
+    unanswered = request.endpoint.unanswered
+    route = request.peer & ROUTES - 1
+    unanswered[route] += Request.SIZE + request.span.nbytes
+    if unanswered[route] < _UNANSWERED_BYTES:
+        return True
+    unanswered[route] = 0
+    return False
+
+
+@native
+def start_send(request: Request) -> None:
+    """Start a send whose span, peer, context and match word are set."""
+    endpoint = request.endpoint
+    peer = endpoint.team.peers[request.peer]
+    nbytes = request.span.nbytes
+    synchronous = request.flags & SYNCHRONOUS != 0
+    header = request.envelope
+    header.origin = endpoint.id
+    header.signature = request.span.signature
+    header.context = request.context
+    header.match = request.match
+    header.nbytes = nbytes
+    header.token = request.address
+    header.absorbable = False
+    request.moved = 0
+    if nbytes <= EAGER_BYTES and (synchronous or _may_go_unasked(request, peer.inbox)):
+        header.kind = EAGER
+        header.token = request.address if synchronous else 0
+    else:
+        header.kind = DIRECT if peer.process == endpoint.team.process else OFFER
+        header.absorbable = nbytes <= ABSORB_BYTES and not synchronous
+    emit(request, header.kind)

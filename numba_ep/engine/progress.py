@@ -1,0 +1,170 @@
+"""Does whatever can be done for an endpoint without waiting, and for all of the process."""
+
+from __future__ import annotations
+
+from numba_ep.engine import network
+from numba_ep.engine.delivery import absorb_all, discard_arrivals, hand_over, handle
+from numba_ep.engine.inbox import consume, payload_of, peek
+from numba_ep.engine.locks import ring, try_lock, unlock
+from numba_ep.engine.outbox import flush
+from numba_ep.engine.requests import complete, pop
+from numba_ep.engine.state import (
+    ADVANCE,
+    ARRIVAL,
+    FILLING,
+    INBOX_SLOTS,
+    PROCESS,
+    RAISED,
+    UNFINISHED,
+    Endpoint,
+    Request,
+    Team,
+)
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
+from numba_ep.jit.primitives import copy_bytes, load_relaxed, stack, store_relaxed
+
+_ENVELOPES_PER_POLL = 16
+
+
+@native
+def advance(request: Request) -> None:
+    """Go on with a request that has no children left, until it has new ones or is complete."""
+    outcome = stack(Outcome)
+    while request.flags & UNFINISHED:
+        request.pending = 1  # so that a child that completes at once does not make it ready
+        if not attempt(outcome, request.driver, request, ADVANCE):
+            if request.endpoint.abandoned:
+                rethrow(outcome)  # from `abandon`, which has given up the lock
+            copy_bytes(request.values.address, outcome.address, Outcome.SIZE)
+            request.problem = -1
+            request.flags = request.flags & ~UNFINISHED | RAISED
+        elif not outcome.result:
+            request.flags &= ~UNFINISHED
+        request.pending -= 1
+        if request.pending:
+            return
+    complete(request)
+
+
+@native
+def _poll_network(endpoint: Endpoint) -> bool:
+    if endpoint.watched.first and network.test_watched(endpoint):
+        return True
+    for count in range(_ENVELOPES_PER_POLL):
+        envelope = network.receive_envelope(endpoint)
+        if not envelope:
+            return count != 0
+        handle(endpoint, envelope, envelope.body.address)
+        if not endpoint.posted.first:  # the caller may be done, and a poll is slow
+            break
+    return True
+
+
+@native
+def _do_chores(endpoint: Endpoint, poll_network: bool) -> bool:
+    progressed = load_relaxed(endpoint.backlog) != 0 and flush(endpoint)
+    has_network = endpoint.team.lane_count != 0
+    if has_network and poll_network:
+        progressed |= _poll_network(endpoint)
+    while endpoint.ready.first:
+        request = pop(endpoint.ready)
+        progressed = True
+        if request.kind == ARRIVAL and not request.flags & FILLING:
+            hand_over(request, request.parent)
+        else:
+            advance(request)
+    store_relaxed(endpoint.chores, has_network or load_relaxed(endpoint.backlog) != 0)
+    return progressed
+
+
+@native
+def progress(endpoint: Endpoint) -> bool:
+    """Under the lock, act on what has come and send what can go. Return whether anything did."""
+    inbox = endpoint.inbox
+    handled = 0
+    while handled < INBOX_SLOTS:
+        envelope = peek(inbox)
+        if not envelope:
+            break
+        handle(endpoint, envelope, payload_of(inbox, envelope))
+        consume(inbox, envelope)
+        handled += 1
+        if not endpoint.posted.first and not endpoint.arrived.first:
+            break  # what follows may be for a receive that is about to be posted
+    if load_relaxed(endpoint.chores):
+        endpoint.polls += 1
+        handled += _do_chores(endpoint, not handled or not endpoint.polls & 7)
+    endpoint.activity += handled
+    return handled != 0
+
+
+@native(inline=True)
+def has_work(endpoint: Endpoint) -> bool:
+    """Tell, without the lock, whether `progress` may find something to do."""
+    return peek(endpoint.inbox).address | load_relaxed(endpoint.chores) != 0
+
+
+@native(inline=True)
+def serve(endpoint: Endpoint) -> bool:
+    """Call `progress`, unless another thread is at it."""
+    if not has_work(endpoint) or not try_lock(endpoint.lock):
+        return False
+    progressed = not load_relaxed(endpoint.team.failed) and progress(endpoint)
+    unlock(endpoint.lock)
+    return progressed
+
+
+@native
+def serve_fully(endpoint: Endpoint) -> bool:
+    """As `serve`, and absorb messages too, for which somebody may be waiting."""
+    closing = endpoint.team.closing
+    idle = not has_work(endpoint) and not load_relaxed(endpoint.absorbable) and not closing
+    if idle or not try_lock(endpoint.lock):
+        return False
+    progressed = False
+    if not load_relaxed(endpoint.team.failed):
+        for _ in range(INBOX_SLOTS):
+            if not progress(endpoint):
+                break
+            progressed = True
+        if absorb_all(endpoint):
+            progressed = True
+            endpoint.activity += 1
+        if closing:
+            discard_arrivals(endpoint)
+    unlock(endpoint.lock)
+    return progressed
+
+
+@native(inline=True)
+def needs_polling(team: Team) -> bool:
+    """Tell whether a team has traffic that wakes nobody, as it comes through the MPI library."""
+    return team.lane_count | load_relaxed(team.pokes) != 0
+
+
+@native
+def _sweep_teams() -> int:
+    progressed = False
+    team = PROCESS.teams
+    while team:
+        if load_relaxed(team.pokes) and team.parent:
+            network.poke(team.parent)
+        for i in range(team.count):
+            if serve_fully(team.endpoints[i]):
+                ring(team.endpoints[i].inbox)
+                progressed = True
+        team = team.next
+    return progressed
+
+
+@native(nogil=True)
+def sweep() -> bool:
+    """Serve every endpoint of the process that no thread is serving. Hold no lock."""
+    if not try_lock(PROCESS.lock):
+        return False
+    outcome = stack(Outcome)
+    succeeded = attempt(outcome, function_address(_sweep_teams))
+    unlock(PROCESS.lock)
+    if not succeeded:
+        rethrow(outcome)
+    return outcome.result != 0  # type: ignore[no-any-return]

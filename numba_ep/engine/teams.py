@@ -1,0 +1,115 @@
+"""Brings a team's endpoints into the process's sweep, and takes them out again."""
+
+from __future__ import annotations
+
+from mpi4py import MPI
+
+from numba_ep.engine.failure import fail_team
+from numba_ep.engine.locks import back_off, lock, unlock
+from numba_ep.engine.pools import CAPACITY, find, give_back, new_pool, record_at, take
+from numba_ep.engine.requests import REQUESTS, release
+from numba_ep.engine.state import (
+    ARRIVAL,
+    PROCESS,
+    RECEIVE,
+    Endpoint,
+    Inbox,
+    Request,
+    Team,
+)
+from numba_ep.errors import call, fail_call, problem
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import load_acquire, load_relaxed, store_relaxed, zero_bytes
+from numba_ep.jit.records import NULL
+from numba_ep.jit.system import free
+
+TEAMS = new_pool("teams")
+CREATE = call("create_endpoints")
+_TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another team; a process can have {0}")
+
+
+@native(inline=True)
+def find_team(word: int) -> Team:
+    """Return the team of a handle, or NULL."""
+    return Team(find(TEAMS, Team.SIZE, word).address)
+
+
+@native
+def new_team() -> Team:
+    """Return a team with a handle and nothing else."""
+    team = Team(take(TEAMS, Team.SIZE).address)
+    if not team:
+        fail_call(CREATE, -1, _TOO_MANY, CAPACITY)
+    zero_bytes(team.address + 8, Team.SIZE - 8)
+    return team
+
+
+@native(nogil=True)
+def open_team(team: Team, first: int, inboxes: Inbox, spins: int) -> None:
+    """Set up a team's zeroed endpoints, whose ranks start at `first`, and have them swept."""
+    for index in range(team.count):
+        endpoint = team.endpoints[index]
+        endpoint.team = team
+        endpoint.inbox = inboxes[index]
+        endpoint.id = first + index
+        endpoint.index = index
+        endpoint.spins = spins
+        store_relaxed(endpoint.chores, team.lane_count)
+    lock(PROCESS.lock)
+    team.next = PROCESS.teams
+    PROCESS.teams = team
+    unlock(PROCESS.lock)
+
+
+@native(nogil=True)
+def stop_team(team: Team) -> None:
+    """Take a team out of the sweep, and release any thread that still waits in it."""
+    lock(PROCESS.lock)
+    if PROCESS.teams == team:
+        PROCESS.teams = team.next
+    before = PROCESS.teams
+    while before:
+        if before.next == team:
+            before.next = team.next
+        before = before.next
+    unlock(PROCESS.lock)
+    fail_team(team, team.endpoints.id if team.count else 0)
+    attempts = 0
+    while load_acquire(team.lingering):
+        back_off(attempts)
+        attempts += 1
+
+
+@native
+def _free_requests(first: Endpoint, end: Endpoint) -> None:
+    for index in range(1, load_acquire(REQUESTS.used) + 1):
+        request = Request(record_at(REQUESTS, Request.SIZE, index).address)
+        if first.address <= request.endpoint.address < end.address:
+            if request.word > 0:
+                if request.kind == RECEIVE or request.kind == ARRIVAL:
+                    free(request.entries)
+                release(request)
+            request.entries = NULL
+            request.endpoint = NULL
+            give_back(REQUESTS, request)
+
+
+@native(nogil=True)
+def close_team(team: Team) -> None:
+    """Free the requests and the handle of a team that has stopped."""
+    _free_requests(team.endpoints, team.endpoints[team.count])
+    for index in range(team.count):
+        free(team.endpoints[index].posted.buckets)
+        free(team.endpoints[index].arrived.buckets)
+    give_back(TEAMS, team)
+
+
+@native
+def unfinished_transfers(team: Team) -> int:
+    """Return a number that is 0 if no endpoint has anything to send or to complete."""
+    count = 0
+    for index in range(team.count):
+        endpoint = team.endpoints[index]
+        count += endpoint.watched_count + endpoint.arrived.length
+        count += load_relaxed(endpoint.backlog) != 0
+    return count

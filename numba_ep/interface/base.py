@@ -1,0 +1,106 @@
+"""What every chapter of `Comm` builds on: the handle, its Numba type and the basic queries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from mpi4py import MPI
+
+from numba_ep.communicators import queries
+from numba_ep.engine.state import RankMap
+from numba_ep.jit.handles import Handle, allocating_method, method, new_word_type, wrap
+from numba_ep.jit.views import array_viewer
+from numba_ep.kernels.ranks import ROW
+from numba_ep.passthrough import comms
+
+_view_rows = array_viewer(ROW, writable=False)
+
+
+def word_of(comm: Any) -> int:
+    """Return the handle of one of our communicators, or of one of mpi4py's."""
+    if isinstance(comm, CommBase):
+        return comm._word
+    if isinstance(comm, MPI.Comm):
+        return comms.word_of(comm)
+    raise TypeError(f"expected a communicator, not {type(comm).__name__}")
+
+
+class CommBase(Handle):
+    """The root of the communicator classes. `rebuild(CommBase, word)` gives the right one."""
+
+    __slots__ = ()
+    #: Set once all the classes exist: returns the class for a handle.
+    _class_of: ClassVar[Callable[[int], Any]]
+
+    @classmethod
+    def _from_word(cls, word: int) -> Any:
+        return wrap(CommBase._class_of(word), word)
+
+    @property
+    def _library(self) -> Any:
+        """mpi4py's object if this is an ordinary communicator, else None."""
+        return comms.mpi_comm_of(self._word)
+
+    @method
+    def __bool__(self) -> bool:
+        return queries.live_comm(self._word) != 0
+
+    @method
+    def Get_rank(self) -> int:
+        """Return this endpoint's rank."""
+        return queries.rank_of(self._word)
+
+    @method
+    def Get_size(self) -> int:
+        """Return the number of ranks; on an intercommunicator, that of the local group."""
+        return queries.size_of(self._word)
+
+    @method
+    def Is_inter(self) -> bool:
+        """Tell whether this is an intercommunicator."""
+        return bool(queries.is_inter(self._word))
+
+    @method
+    def Is_intra(self) -> bool:
+        """Tell whether this is an intracommunicator."""
+        return not queries.is_inter(self._word)
+
+    rank, size = property(Get_rank), property(Get_size)
+    is_inter, is_intra = property(Is_inter), property(Is_intra)
+
+    @property
+    @method
+    def process(self) -> int:
+        """This endpoint's process, as a rank in the team's parent."""
+        return queries.process_of(self._word)
+
+    @property
+    @method
+    def local_rank(self) -> int:
+        """This endpoint's index among the communicator's endpoints in its process."""
+        return queries.local_rank_of(self._word)
+
+    @property
+    @method
+    def local_size(self) -> int:
+        """The number of the communicator's endpoints in this process."""
+        return queries.local_size_of(self._word)
+
+    @property
+    @allocating_method
+    def rank_map(self) -> np.ndarray[Any, Any]:
+        """A read-only row for each rank that messages go to, with `process` and `local_rank`."""
+        ranks = RankMap(queries.rank_map_of(self._word))
+        return _view_rows(ranks.owner, ranks.rows.address, ranks.size)  # type: ignore[no-any-return]
+
+
+CommBase.numba_type = new_word_type(
+    "Comm",
+    (CommBase, MPI.Comm),
+    word_of,
+    CommBase._from_word,
+    live=queries.live_comm,
+    drops_gil=True,
+)

@@ -1,0 +1,130 @@
+"""`Message`: one that a matched probe has claimed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpi4py import MPI
+
+from numba_ep.engine.state import GROWS, HELD
+from numba_ep.interface.base import CommBase
+from numba_ep.interface.pickling import Letter, library_room
+from numba_ep.interface.request import Request
+from numba_ep.interface.status import Status, status_address
+from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
+from numba_ep.libmpi import ANY_SOURCE, ANY_TAG
+from numba_ep.p2p.completion import WAITS
+from numba_ep.p2p.probes import (
+    CLAIMS,
+    NO_PROC,
+    is_library_message,
+    live_message,
+    probe,
+    receive_message,
+)
+from numba_ep.passthrough.functions import declare
+
+_MPROBE, _IMPROBE = declare("Mprobe", WAITS | CLAIMS), declare("Improbe", CLAIMS)
+_RECV, _IRECV = declare("Message.Recv", 0, "Mrecv"), declare("Message.Irecv", HELD, "Imrecv")
+
+
+def _word_of(message: Any) -> int:
+    if isinstance(message, Message):
+        return message._word
+    if message in (MPI.MESSAGE_NULL, MPI.MESSAGE_NO_PROC):
+        return NO_PROC if message else 0
+    raise TypeError(f"expected one of numba_ep's messages, not {message!r}")
+
+
+class Message(Handle):
+    """A message that only this handle can receive. Receiving makes it null."""
+
+    #: The size of its pickle, if a lowercase probe found it.
+    __slots__ = ("_nbytes",)
+    _nbytes: int | None
+
+    def __init__(self, message: Message | None = None) -> None:
+        self._word = 0 if message is None else _word_of(message)
+        self._nbytes = getattr(message, "_nbytes", None)
+
+    @method
+    def __bool__(self) -> bool:
+        return live_message(self._word) != 0
+
+    @classmethod
+    @method
+    def Probe(
+        cls, comm: CommBase, source: int = ANY_SOURCE, tag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> Message:  # fmt: skip
+        """Wait for a matching message, and claim it."""
+        return wrap(Message, probe(comm._word, _MPROBE, source, tag, status_address(status)))
+
+    @classmethod
+    @method
+    def Iprobe(
+        cls, comm: CommBase, source: int = ANY_SOURCE, tag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> Message | None:  # fmt: skip
+        """Claim a matching message, if one has come."""
+        word = probe(comm._word, _IMPROBE, source, tag, status_address(status))
+        return wrap(Message, word) if word else None
+
+    @method
+    def Recv(self, buf: Any, status: Status | None = None) -> None:
+        """Receive it into a buffer."""
+        receive_message(self._word, _RECV, buf, status_address(status))
+
+    @method
+    def Irecv(self, buf: Any) -> Request:
+        """Start a `Recv`."""
+        return wrap(Request, receive_message(self._word, _IRECV, buf, 0))
+
+    @classmethod
+    def _measured(cls, claim: Any, comm: CommBase, source: int, tag: int, status: Any) -> Any:
+        status = Status() if status is None else status
+        message = claim(comm, source, tag, status)
+        if message is not None:
+            message._nbytes = status.count
+        return message
+
+    @classmethod
+    def probe(
+        cls, comm: CommBase, source: int = ANY_SOURCE, tag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> Message:  # fmt: skip
+        """`Probe`, for an object."""
+        return cls._measured(cls.Probe, comm, source, tag, status)  # type: ignore[no-any-return]
+
+    @classmethod
+    def iprobe(
+        cls, comm: CommBase, source: int = ANY_SOURCE, tag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> Message | None:  # fmt: skip
+        """`Iprobe`, for an object."""
+        return cls._measured(cls.Iprobe, comm, source, tag, status)  # type: ignore[no-any-return]
+
+    def irecv(self) -> Request:
+        """Start a `recv`."""
+        if is_library_message(self._word):
+            room, call = library_room(getattr(self, "_nbytes", None)), _IRECV
+        else:
+            room, call = Letter(), _IRECV | GROWS
+        request = wrap(Request, receive_message(self._word, call, room, 0))
+        request._room = room
+        return request
+
+    def recv(self, status: Status | None = None) -> Any:
+        """Receive it as an object."""
+        return self.irecv().wait(status)
+
+    def free(self) -> None:
+        """Do nothing: a message ends by being received."""
+
+
+Message.numba_type = new_word_type(
+    "Message", (Message, MPI.Message), _word_of, Message._from_word, live=live_message,
+    is_stable=lambda word: word <= 0,
+)  # fmt: skip
+compile_methods(Message.numba_type, Message)
+MESSAGE_NULL, MESSAGE_NO_PROC = Message(), wrap(Message, NO_PROC)

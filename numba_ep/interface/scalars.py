@@ -1,0 +1,208 @@
+"""The compiled forms of the lowercase collectives, which carry scalars and arrays unpickled.
+
+Each function takes the types of a method's arguments, and returns its compiled form.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+from numba import types
+from numba.extending import overload
+
+from numba_ep.collectives.calls import (
+    ALLGATHER,
+    ALLREDUCE,
+    BCAST,
+    EXSCAN,
+    GATHER,
+    KIND_SHIFT,
+    REDUCE,
+    SCAN,
+)
+from numba_ep.collectives.entry import collective
+from numba_ep.communicators.queries import peer_count_of
+from numba_ep.errors import BadValue, fail_call, problem
+from numba_ep.interface.op import SUM, op_word
+from numba_ep.jit.marshal import TypingError, plain, scalar_array
+from numba_ep.kernels.reductions import MAXLOC, MINLOC, OPERATIONS
+from numba_ep.passthrough.functions import declare
+
+ALLREDUCE_CALL, REDUCE_CALL, SCAN_CALL, EXSCAN_CALL, BCAST_CALL, GATHER_CALL, ALLGATHER_CALL = (
+    declare(name, kind << KIND_SHIFT, name.capitalize())
+    for name, kind in {
+        "allreduce": ALLREDUCE, "reduce": REDUCE, "scan": SCAN, "exscan": EXSCAN, "bcast": BCAST,
+        "gather": GATHER, "allgather": ALLGATHER,
+    }.items()
+)  # fmt: skip
+_MAX, _MIN, _LAND, _LOR, _AND, _OR = map(
+    OPERATIONS.index, ("MAX", "MIN", "LAND", "LOR", "and", "or")
+)
+_ROOT, _PROC_NULL = MPI.ROOT, MPI.PROC_NULL
+_SCALARS = types.Number | types.Boolean | types.NPDatetime | types.NPTimedelta
+_PAIR_OP = problem(MPI.ERR_OP, "a pair needs MINLOC or MAXLOC, not {0:op}", BadValue)
+_NONE_GIVEN = problem(MPI.ERR_ARG, "this rank has to give a value, not None", BadValue)
+
+
+def _scalar_type(name: str, kind: Any, *, for_reducing: bool = False) -> Any:
+    kind = plain(kind)
+    if not isinstance(kind, _SCALARS):
+        raise TypingError(
+            f"in compiled code, {name} takes a scalar, not {kind}: use {name.capitalize()} on arrays"
+        )
+    return types.int64 if for_reducing and kind == types.boolean else kind  # True + True is 2
+
+
+def _as(value: Any, kind: Any, call: int, needed: bool) -> Any:
+    """Return an array that holds a value, which may be None unless it is needed."""
+
+
+@overload(_as, strict=False, inline="always")
+def _compile_as(value: Any, kind: Any, call: Any, needed: Any) -> Any:
+    def convert(value: Any, kind: Any, call: int, needed: bool) -> Any:
+        return kind(value)
+
+    def convert_optional(value: Any, kind: Any, call: int, needed: bool) -> Any:
+        if value is not None:
+            return kind(value)
+        if needed:
+            fail_call(call, -1, _NONE_GIVEN)
+        return np.zeros(1, kind)[0]
+
+    return convert_optional if isinstance(value, types.Optional) else convert
+
+
+def _code(op: Any) -> int:
+    """As on Python's numbers, the logical operations give one of their operands."""
+
+
+@overload(_code, strict=False, jit_options={"forceinline": True})
+def _compile_code(op: Any) -> Any:
+    def code(op: Any) -> int:
+        word = op_word(op)
+        return _AND if word == _LAND else _OR if word == _LOR else word  # type: ignore[no-any-return]
+
+    return code
+
+
+def _is_root(comm: Any, root: int) -> bool:
+    """Tell whether this rank gets the result of a rooted call."""
+
+
+@overload(_is_root, strict=False)
+def _compile_is_root(comm: Any, root: Any) -> Any:
+    return lambda comm, root: root == (_ROOT if comm.is_inter else comm.rank)
+
+
+def _allreduce_array(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+    operand = sendobj if sendobj.flags.c_contiguous else sendobj.copy()
+    total = np.empty(sendobj.shape, sendobj.dtype)
+    collective(self._word, ALLREDUCE_CALL, operand, total, 0, op_word(op))
+    return total
+
+
+def _allreduce_pair(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+    """The extreme value, then the lowest index at which it occurs."""
+    code = op_word(op)
+    if code != MAXLOC and code != MINLOC:
+        fail_call(ALLREDUCE_CALL, self.rank, _PAIR_OP, code)
+    value, index = scalar_array(sendobj[0]), scalar_array(sendobj[1])
+    best, found = scalar_array(sendobj[0]), scalar_array(sendobj[1])
+    collective(self._word, ALLREDUCE_CALL, value, best, 0, _MAX if code == MAXLOC else _MIN)
+    collective(self._word, ALLREDUCE_CALL, index, found, 0, _MAX)
+    if value[0] != best[0] and value[0] == value[0]:
+        index[0] = found[0]
+    collective(self._word, ALLREDUCE_CALL, index, found, 0, _MIN)
+    return best[0], found[0]
+
+
+def allreduce(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+    """For a scalar, an array or a pair."""
+    if isinstance(sendobj, types.Array):
+        return _allreduce_array
+    if isinstance(sendobj, types.BaseTuple) and len(sendobj) == 2:
+        return _allreduce_pair
+    return _same_type_reduction("allreduce", sendobj, ALLREDUCE_CALL)
+
+
+def _same_type_reduction(name: str, given: Any, call: int) -> Any:
+    kind = _scalar_type(name, given, for_reducing=True)
+
+    def reduction(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+        value = _as(sendobj, kind, call, True)
+        total = scalar_array(value)
+        collective(self._word, call, scalar_array(value), total, 0, _code(op))
+        return total[0]
+
+    return reduction
+
+
+def scan(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+    """For a scalar."""
+    return _same_type_reduction("scan", sendobj, SCAN_CALL)
+
+
+def exscan(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+    """For a scalar. Rank 0 gets None."""
+    kind = _scalar_type("exscan", sendobj, for_reducing=True)
+
+    def reduction(self: Any, sendobj: Any, op: Any = SUM) -> Any:
+        value = _as(sendobj, kind, EXSCAN_CALL, True)
+        total = scalar_array(value)
+        collective(self._word, EXSCAN_CALL, scalar_array(value), total, 0, _code(op))
+        return total[0] if self.rank else None
+
+    return reduction
+
+
+def reduce(self: Any, sendobj: Any, op: Any = SUM, root: Any = 0) -> Any:
+    """For a scalar. All but the root get None."""
+    kind = _scalar_type("reduce", sendobj, for_reducing=True)
+
+    def reduction(self: Any, sendobj: Any, op: Any = SUM, root: int = 0) -> Any:
+        value = _as(sendobj, kind, REDUCE_CALL, root >= 0)
+        total = scalar_array(value)
+        collective(self._word, REDUCE_CALL, scalar_array(value), total, root, _code(op))
+        return total[0] if _is_root(self, root) else None
+
+    return reduction
+
+
+def bcast(self: Any, obj: Any, root: Any = 0) -> Any:
+    """For a scalar, which may be None on all ranks but the root."""
+    kind = _scalar_type("bcast", obj)
+
+    def broadcast(self: Any, obj: Any, root: int = 0) -> Any:
+        value = scalar_array(_as(obj, kind, BCAST_CALL, _is_root(self, root)))
+        collective(self._word, BCAST_CALL, None, value, root, 0)
+        return value[0]
+
+    return broadcast
+
+
+def gather(self: Any, sendobj: Any, root: Any = 0) -> Any:
+    """For a scalar. The root gets a list, and the others None."""
+    kind = _scalar_type("gather", sendobj)
+
+    def gathering(self: Any, sendobj: Any, root: int = 0) -> Any:
+        value = scalar_array(_as(sendobj, kind, GATHER_CALL, root >= 0))
+        values = np.empty(peer_count_of(self._word) if _is_root(self, root) else 0, kind)
+        collective(self._word, GATHER_CALL, value, values, root, 0)
+        return list(values) if _is_root(self, root) else None
+
+    return gathering
+
+
+def allgather(self: Any, sendobj: Any) -> Any:
+    """For a scalar."""
+    kind = _scalar_type("allgather", sendobj)
+
+    def gathering(self: Any, sendobj: Any) -> Any:
+        value = scalar_array(_as(sendobj, kind, ALLGATHER_CALL, True))
+        values = np.empty(peer_count_of(self._word), kind)
+        collective(self._word, ALLGATHER_CALL, value, values, 0, 0)
+        return list(values)
+
+    return gathering

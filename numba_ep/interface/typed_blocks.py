@@ -1,0 +1,78 @@
+"""The `w` collectives, whose blocks each have a datatype. For endpoints they are blocks of bytes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpi4py import MPI
+
+from numba_ep import errors
+from numba_ep.collectives import calls
+from numba_ep.collectives.entry import any_collective
+from numba_ep.engine.state import HELD, PERSISTENT
+from numba_ep.interface.base import CommBase
+from numba_ep.interface.request import Prequest, Request, adopt
+from numba_ep.jit.handles import wrap
+from numba_ep.kernels.elements import datatype_word
+
+
+def _in_bytes(spec: Any) -> Any:
+    if spec is None or spec is MPI.IN_PLACE:
+        return spec
+    if not isinstance(spec, list | tuple) or not 2 <= len(spec) <= 4:
+        raise errors.BadValue(MPI.ERR_ARG, "expected (buffer, counts, displacements, datatypes)")
+    data, *numbers, datatypes = spec
+    counts, displacements = numbers[0] if len(numbers) == 1 else numbers or (None, None)
+    if counts is None and displacements is None:
+        counts, displacements = [1] * len(datatypes), [0] * len(datatypes)
+    if len(counts) != len(datatypes):
+        raise errors.BadValue(MPI.ERR_ARG, f"{len(counts)} counts have {len(datatypes)} datatypes")
+    for datatype in datatypes:
+        datatype_word(datatype)  # refuses a derived one
+    return data, [n * each.extent for n, each in zip(counts, datatypes)], displacements, MPI.BYTE
+
+
+def _exchange(comm: CommBase, name: str, form: int, sendbuf: Any, recvbuf: Any) -> Any:
+    kind = calls.NEIGHBOR_ALLTOALL if "eighbor" in name else calls.ALLTOALL
+    call = errors.call(name, kind << calls.KIND_SHIFT | calls.VECTOR | form)
+    if comm._library:
+        request = getattr(comm._library, name)(sendbuf, recvbuf)
+        return request and adopt(request, call)
+    word = any_collective(comm._word, call, _in_bytes(sendbuf), _in_bytes(recvbuf), 0, 0, None)
+    return wrap(Prequest if form & PERSISTENT else Request, word)
+
+
+class TypedBlocks(CommBase):
+    """`Alltoallw`."""
+
+    __slots__ = ()
+
+    def Alltoallw(self, sendbuf: Any, recvbuf: Any) -> None:
+        """`Alltoallv`, with a predefined datatype for each block, and displacements in bytes."""
+        _exchange(self, "Alltoallw", 0, sendbuf, recvbuf)
+
+    def Ialltoallw(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start `Alltoallw`."""
+        return _exchange(self, "Ialltoallw", HELD, sendbuf, recvbuf)
+
+    def Alltoallw_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent request for `Alltoallw`."""
+        return _exchange(self, "Alltoallw_init", HELD | PERSISTENT, sendbuf, recvbuf)
+
+
+class NeighborTypedBlocks(CommBase):
+    """`Neighbor_alltoallw`."""
+
+    __slots__ = ()
+
+    def Neighbor_alltoallw(self, sendbuf: Any, recvbuf: Any) -> None:
+        """`Neighbor_alltoallv`, with a datatype for each block, and displacements in bytes."""
+        _exchange(self, "Neighbor_alltoallw", 0, sendbuf, recvbuf)
+
+    def Ineighbor_alltoallw(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start `Neighbor_alltoallw`."""
+        return _exchange(self, "Ineighbor_alltoallw", HELD, sendbuf, recvbuf)
+
+    def Neighbor_alltoallw_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent request for `Neighbor_alltoallw`."""
+        return _exchange(self, "Neighbor_alltoallw_init", HELD | PERSISTENT, sendbuf, recvbuf)

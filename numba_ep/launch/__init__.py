@@ -1,0 +1,1 @@
+"""Makes teams of endpoints, runs functions on them and ends them."""

@@ -1,0 +1,173 @@
+"""`Team`, and the functions that make one and find its endpoints."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, Self
+
+from mpi4py import MPI
+from numba.extending import overload
+
+from numba_ep import errors
+from numba_ep.communicators.lifetime import drop_all_comms, make_first_comms
+from numba_ep.engine import background, diagnosis
+from numba_ep.engine.current import require_current, take_endpoint, team_length
+from numba_ep.engine.failure import fail_team
+from numba_ep.engine.teams import close_team, stop_team
+from numba_ep.interface.comm import Intracomm
+from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
+from numba_ep.kernels.elements import load_datatypes
+from numba_ep.launch import settings
+from numba_ep.launch.ending import end_job
+from numba_ep.launch.running import run_endpoints
+from numba_ep.launch.wiring import Wiring
+
+#: The teams that have not been freed, by handle, oldest first.
+_wirings: dict[int, Wiring] = {}
+
+
+class Team(Handle):
+    """This process's endpoints, as a sequence of communicators. `create_endpoints` makes one."""
+
+    __slots__ = ()
+
+    @method
+    def __len__(self) -> int:
+        return team_length(self._word)
+
+    @method
+    def __getitem__(self, index: int) -> Intracomm:
+        """Return an endpoint's communicator, which becomes this thread's `current()`."""
+        return wrap(Intracomm, take_endpoint(self._word, index))
+
+    def __iter__(self) -> Iterator[Intracomm]:
+        return (self[index] for index in range(len(self)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._word in _wirings:
+            _abandon_if(error, _wirings[self._word])
+            self.Free()
+
+    def run(self, fn: Callable[..., Any], *args: Any) -> list[Any]:
+        """Call `fn(team[i], *args)` on one thread for each endpoint, and return the results."""
+        len(self)  # refuses a team that has been freed
+        return run_endpoints(_wirings[self._word].team, lambda index: fn(self[index], *args))
+
+    def Free(self) -> None:
+        """End the team, with all its communicators, requests and windows. It is collective."""
+        len(self)  # refuses a team that has been freed
+        wiring = _wirings[self._word]
+        team = wiring.team
+        failed = team.failed.value
+        if team.address in diagnosis.RUNNING and not failed:
+            raise errors.Exception(MPI.ERR_OTHER, "Team.Free: the team's endpoints are running")
+        if not failed:
+            try:
+                wiring.settle()
+            except BaseException as error:
+                _abandon_if(error, wiring)
+                raise
+        background.withdraw(wiring)
+        if failed and team.processes > 1:  # the job is ending, and nobody else would take part
+            end_job(errors.EndpointFailed(MPI.ERR_OTHER, f"endpoint {failed - 1} failed"))
+            return
+        if team.address in diagnosis.RUNNING:  # Ctrl-C has left threads behind, which use it
+            return
+        stop_team(team)
+        diagnosis.forget(team)
+        drop_all_comms(team)
+        del _wirings[self._word]
+        close_team(team)
+        wiring.close()
+
+
+def _abandon_if(error: BaseException | None, wiring: Wiring) -> None:
+    """After an exception, the other processes cannot be counted on to free the team."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return
+    if wiring.team.processes > 1:
+        end_job(error)
+    fail_team(wiring.team, wiring.team.endpoints.id if wiring.team.count else 0)
+
+
+@atexit.register
+def _free_remaining() -> None:
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for word in list(_wirings):
+        if not MPI.Is_finalized():
+            wrap(Team, word).__exit__(None, error, None)
+
+
+Team.numba_type = new_word_type(
+    "Team", (Team,), lambda team: team._word, Team._from_word, drops_gil=True
+)
+compile_methods(Team.numba_type, Team)
+
+
+def create_endpoints(
+    count: int | None = None,
+    parent: MPI.Intracomm | None = None,
+    *,
+    progress_thread: bool | None = None,
+    timeout: float | None = None,
+) -> Team:
+    """Make this process's endpoints. It is collective over `parent`.
+
+    Args:
+        count: How many this process gets; by default its share of the cores that it may use.
+        parent: One of mpi4py's intracommunicators; by default `MPI.COMM_WORLD`.
+        progress_thread: Whether a thread moves messages while all endpoints compute. By default
+            one starts when a window needs it.
+        timeout: The seconds after which a blocked call raises `DeadlockError`; by default never.
+    """
+    parent = MPI.COMM_WORLD if parent is None else getattr(parent, "_library", None) or parent
+    if not MPI.Is_initialized() or MPI.Is_finalized():
+        raise errors.Exception(MPI.ERR_OTHER, "create_endpoints: MPI is not running")
+    if not isinstance(parent, MPI.Comm) or not parent or parent.is_inter:
+        raise errors.BadType(
+            MPI.ERR_COMM, f"create_endpoints: the parent is no mpi4py intracommunicator: {parent!r}"
+        )
+    load_datatypes()
+    wishes: settings.Settings | Exception
+    try:
+        wishes = settings.read(count, progress_thread, timeout)
+    except errors.Exception as error:
+        wishes = error  # which every process will raise
+    wiring = Wiring(MPI.Intracomm(parent), wishes)
+    _wirings[wiring.team.word] = wiring
+    make_first_comms(wiring.team)
+    if wiring.team.progress_thread > 0:
+        background.demand(wiring)
+    return wrap(Team, wiring.team.word)
+
+
+def run(
+    fn: Callable[..., Any],
+    *args: Any,
+    endpoints: int | None = None,
+    parent: MPI.Intracomm | None = None,
+    **options: Any,
+) -> list[Any]:
+    """Make a team, call `fn(comm, *args)` on each of its endpoints, and free it.
+
+    Returns:
+        The results of this process's endpoints, in order.
+    """
+    with create_endpoints(endpoints, parent, **options) as team:
+        return team.run(fn, *args)
+
+
+def current() -> Intracomm:
+    """Return the endpoint that `run` gave this thread, or that it last took with `team[i]`."""
+    return wrap(Intracomm, require_current())
+
+
+overload(current, strict=False)(lambda: current)

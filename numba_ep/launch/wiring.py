@@ -1,0 +1,159 @@
+"""What connects a team's endpoints: their memory, the machine's segment and the lanes."""
+
+from __future__ import annotations
+
+import itertools
+import mmap
+import os
+import time
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from numba_ep import errors, libmpi
+from numba_ep.engine.progress import sweep
+from numba_ep.engine.state import PROCESS, Endpoint, Inbox, Peer, Team
+from numba_ep.engine.teams import new_team, open_team, unfinished_transfers
+from numba_ep.engine.waiting import SPINS
+from numba_ep.jit.records import Int64s
+from numba_ep.jit.system import SECOND
+from numba_ep.kernels.tags import encode_tag
+from numba_ep.launch.placement import fair_share, is_crowded
+from numba_ep.launch.settings import Settings, refuse
+
+_MOST_LANES = 16
+_PEER = np.dtype([("inbox", np.int64), ("process", np.int32), ("index", np.int32)])
+_ALIGNMENT = 128
+
+
+def await_library(request: MPI.Request) -> None:
+    """Complete one of mpi4py's requests, while all endpoints of the process make progress."""
+    start = time.monotonic()
+    while not request.Test():
+        if not (PROCESS.teams and sweep()):
+            waited = time.monotonic() - start
+            time.sleep(min(waited / 8, 0.002)) if waited > 0.001 else os.sched_yield()
+
+
+def _aligned(address: int) -> int:
+    return address + -address % _ALIGNMENT
+
+
+class Wiring:
+    """One process's part. Making it and `close` are collective over the parent."""
+
+    def __init__(self, parent: MPI.Intracomm, settings: Settings | Exception) -> None:
+        self._kept: list[Any] = []
+        self._window, self._lanes = MPI.WIN_NULL, []
+        #: The team's own duplicate of the parent, if there are several processes.
+        self.processes: MPI.Intracomm | None = None
+        wishes = [settings]
+        if parent.size > 1:
+            await_library(parent.Ibarrier())
+            wishes = parent.allgather(settings)
+        for wish in (settings, *wishes):
+            if isinstance(wish, Exception):
+                raise wish
+        assert isinstance(settings, Settings)
+        machine = parent.Split_type(MPI.COMM_TYPE_SHARED) if parent.size > 1 else None
+        try:
+            self._connect(parent, machine, settings, all(w.shared_memory for w in wishes))  # type: ignore[union-attr]
+        finally:
+            if machine:
+                machine.Free()
+
+    def _keep(self, array: np.ndarray[Any, Any]) -> int:
+        self._kept.append(array)
+        return array.ctypes.data
+
+    def _zeroed(self, nbytes: int) -> int:
+        return self._keep(np.frombuffer(mmap.mmap(-1, nbytes + 1, mmap.MAP_PRIVATE), np.uint8))
+
+    def _connect(self, parent: Any, machine: Any, settings: Settings, share: bool) -> None:
+        def from_all(comm: Any, value: Any) -> list[Any]:
+            return comm.allgather(value) if machine else [value]  # type: ignore[no-any-return]
+
+        cores = frozenset(os.sched_getaffinity(0))
+        neighbours, their_cores = zip(*from_all(machine, (parent.rank, cores)))
+        count = fair_share(cores, their_cores) if settings.endpoints is None else settings.endpoints
+        counts = from_all(parent, count)
+        if not sum(counts):
+            raise refuse("a team needs at least one endpoint, but every count is 0")
+        near = neighbours if share else (parent.rank,)
+        if len(near) < parent.size:
+            self._open_lanes(parent, max(counts))
+        if machine:
+            self.processes = parent.Dup()
+        firsts = [0, *itertools.accumulate(counts)]
+        peers = np.zeros(firsts[-1], _PEER)
+        peers["process"] = np.repeat(np.arange(parent.size), counts)
+        peers["index"] = np.arange(len(peers)) - np.array(firsts)[peers["process"]]
+        bases = dict(zip(near, self._map_inboxes(machine if len(near) > 1 else None, count)))
+        for process, base in bases.items():
+            rows = peers[firsts[process] : firsts[process + 1]]
+            rows["inbox"] = base + Inbox.SIZE * np.arange(len(rows))
+
+        team = self.team = Team(int(new_team()))  # type: ignore[call-overload]
+        team.rank, team.count, team.size = -1, count, len(peers)
+        team.process, team.processes = parent.rank, parent.size
+        team.endpoints = Endpoint(self._zeroed(count * Endpoint.SIZE))
+        team.comms, team.peers = Int64s(self._zeroed(8 * count)), Peer(self._keep(peers))
+        team.lanes = Int64s(self._keep(np.array([*map(libmpi.handle_of, self._lanes)], np.int64)))
+        team.lane_count = len(self._lanes)
+        team.parent = libmpi.handle_of(self.processes) if self.processes else 0
+        team.timeout = min(max(1, int(settings.timeout * SECOND)), 2**62) if settings.timeout else 0
+        team.progress_thread = -1 if settings.progress_thread is None else settings.progress_thread
+        crowded = is_crowded(cores, [(c, counts[p]) for p, c in zip(neighbours, their_cores)])
+        open_team(team, firsts[parent.rank], Inbox(bases[parent.rank]), 0 if crowded else SPINS)
+
+    def _open_lanes(self, parent: MPI.Intracomm, most: int) -> None:
+        if parent.allreduce(MPI.Query_thread() < MPI.THREAD_MULTIPLE):
+            raise errors.Exception(
+                MPI.ERR_OTHER,
+                "create_endpoints: endpoints on several machines need MPI's THREAD_MULTIPLE; "
+                "leave mpi4py.rc.thread_level at 'multiple', with a library that provides it",
+            )
+        if encode_tag.py_func(most, 0, 0) - 1 > MPI.COMM_WORLD.Get_attr(MPI.TAG_UB):  # type: ignore[attr-defined]
+            raise refuse(f"this MPI library's tags cannot tell {most} endpoints of a process apart")
+        self._lanes = [parent.Dup() for _ in range(min(most, _MOST_LANES))]
+
+    def _map_inboxes(self, machine: MPI.Intracomm | None, count: int) -> list[int]:
+        """Return where the zeroed inboxes of each process that shares memory with this one are."""
+        if machine is None:
+            return [self._zeroed(count * Inbox.SIZE)]
+        self._window = MPI.Win.Allocate_shared(count * Inbox.SIZE + _ALIGNMENT, 1, comm=machine)
+        np.frombuffer(self._window.tomemory(), np.uint8).fill(0)
+        machine.Barrier()
+        return [
+            _aligned(self._window.Shared_query(rank)[0].address) for rank in range(machine.size)
+        ]
+
+    def _drain_network(self, processes: MPI.Intracomm) -> None:
+        """Go on until two counts in a row find nothing on its way, so no lane keeps a message."""
+        endpoints = [self.team.endpoints[index] for index in range(self.team.count)]
+        previous = None
+        while True:
+            sweep()
+            sent = sum(endpoint.envelopes_sent for endpoint in endpoints)
+            received = sum(endpoint.envelopes_received for endpoint in endpoints)
+            totals = np.array([sent, received, unfinished_transfers(self.team)])
+            await_library(processes.Iallreduce(MPI.IN_PLACE, totals))
+            if totals.tolist() == previous and totals[0] == totals[1] and not totals[2]:
+                return
+            previous = totals.tolist()
+
+    def settle(self) -> None:
+        """Serve the other processes until all of them have finished with the team."""
+        if self.processes:
+            await_library(self.processes.Ibarrier())
+            if self._lanes:
+                self.team.closing = True
+                self._drain_network(self.processes)
+
+    def close(self) -> None:
+        """Free all that was made, once the team has stopped."""
+        for handle in (self._window, *self._lanes, self.processes):
+            if handle:
+                handle.Free()
+        self._kept.clear()

@@ -1,0 +1,138 @@
+"""`Start`, `Cancel` and `Free` of requests, and the flush of buffered sends."""
+
+from __future__ import annotations
+
+from mpi4py import MPI
+
+from numba_ep.buffers.buffer import Words
+from numba_ep.engine import matching
+from numba_ep.engine.comms import enter
+from numba_ep.engine.failure import acquire
+from numba_ep.engine.locks import lock, unlock
+from numba_ep.engine.pools import expire, revive
+from numba_ep.engine.posting import start_compound
+from numba_ep.engine.requests import complete, find_request, push, release
+from numba_ep.engine.state import (
+    ACTIVE,
+    CANCEL,
+    CANCELLED,
+    COMPOUND,
+    DETACHED,
+    INACTIVE,
+    PERSISTENT,
+    POLLED,
+    RECEIVE,
+    START,
+    Request,
+)
+from numba_ep.engine.waiting import Waiter, pause
+from numba_ep.errors import Site, fail_call, problem
+from numba_ep.jit.native import call_native, native
+from numba_ep.jit.primitives import load_acquire, stack, store_relaxed
+from numba_ep.p2p.transfers import start_transfer
+from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.invocation import Stage, adopt_request, reap_orphan
+
+_NULL = problem(MPI.ERR_REQUEST, "the request is null, or has been completed or freed")
+_NOT_STARTABLE = problem(MPI.ERR_REQUEST, "the request is active already, or is not persistent")
+
+
+@native
+def live_request(word: int) -> int:
+    """Return a request's handle, or 0 if it is stale."""
+    return word if find_request(word) else 0
+
+
+@native
+def is_persistent(word: int) -> bool:
+    """Tell whether a handle is that of a persistent request."""
+    return live_request(word) != 0 and find_request(word).flags & PERSISTENT != 0
+
+
+@native(inline=True)
+def _existing(word: int, call: int) -> Request:
+    request = find_request(word)
+    if not request:
+        fail_call(call, -1, _NULL)
+    return request
+
+
+@native(nogil=True)
+def start(word: int, call: int) -> None:
+    """Start a persistent request."""
+    request = _existing(word, call)
+    if load_acquire(request.state) != INACTIVE:
+        fail_call(call, request.rank, _NOT_STARTABLE)
+    request.problem = 0
+    if request.kind == POLLED:
+        call_native(request.driver, request, START)
+        store_relaxed(request.state, ACTIVE)
+        return
+    acquire(request.endpoint, request)
+    if request.kind == COMPOUND:
+        start_compound(request)
+    else:
+        request.flags &= ~CANCELLED
+        store_relaxed(request.state, ACTIVE)
+        start_transfer(request)
+    unlock(request.endpoint.lock)
+
+
+@native(nogil=True)
+def start_all(requests: Words, call: int) -> None:
+    """Start persistent requests, in order."""
+    for i in range(requests.length):
+        start(requests.items[i], call)
+
+
+@native(nogil=True)
+def cancel(word: int, call: int) -> None:
+    """Cancel a receive that nothing has matched. Any other request of ours just completes."""
+    request = _existing(word, call)
+    if request.kind == POLLED:
+        if load_acquire(request.state) == ACTIVE:
+            call_native(request.driver, request, CANCEL)
+        return
+    lock(request.endpoint.lock)
+    if request.kind == RECEIVE and load_acquire(request.state) == ACTIVE and request.order:
+        matching.remove(request.endpoint.posted, request)
+        request.flags |= CANCELLED
+        complete(request)
+    unlock(request.endpoint.lock)
+
+
+@native(nogil=True)
+def free_request(word: int, call: int) -> None:
+    """Make a request's handle null. If it is active, it goes on and is released when complete."""
+    request = _existing(word, call)
+    endpoint = request.endpoint
+    lock(endpoint.lock)
+    if load_acquire(request.state) != ACTIVE:
+        release(request)
+    else:
+        expire(request)
+        revive(request)
+        request.flags |= DETACHED
+        if request.kind == POLLED and endpoint == LIBRARY:
+            push(LIBRARY.watched, request)
+    unlock(endpoint.lock)
+    if endpoint == LIBRARY:
+        reap_orphan()
+
+
+@native(nogil=True)
+def wrap_library_request(call: int, handle: int) -> int:
+    """Return a handle for a request that mpi4py has made."""
+    site = stack(Site)
+    site.call = call
+    site.rank = -1
+    return adopt_request(site, handle, Stage(0))
+
+
+@native(nogil=True)
+def flush_buffered(word: int, call: int) -> None:
+    """Wait until all buffered sends of a communicator's endpoint are delivered."""
+    comm = enter(word, call)
+    waiter = stack(Waiter)
+    while load_acquire(comm.endpoint.buffered):
+        pause(waiter, comm.endpoint, comm)

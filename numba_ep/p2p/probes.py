@@ -1,0 +1,128 @@
+"""Probes, and the messages that matched probes claim. A message's handle is its arrival's."""
+
+from __future__ import annotations
+
+from mpi4py import MPI
+
+from numba_ep.buffers.buffer import Buffer, narrow
+from numba_ep.engine.comms import enter
+from numba_ep.engine.delivery import claim, hand_over
+from numba_ep.engine.failure import acquire
+from numba_ep.engine.locks import lock, unlock
+from numba_ep.engine.matching import first_match
+from numba_ep.engine.pools import expire, revive
+from numba_ep.engine.progress import progress
+from numba_ep.engine.requests import attach, find_request, new_request
+from numba_ep.engine.state import GROWS, HELD, POLLED, RECEIVE, Comm, Request
+from numba_ep.engine.waiting import Waiter, pause, poll
+from numba_ep.errors import Site, fail_call, problem
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import stack
+from numba_ep.kernels.tags import encode_match
+from numba_ep.libmpi import PROC_NULL
+from numba_ep.p2p.completion import WAITS, finish
+from numba_ep.p2p.statuses import fill_status, no_process
+from numba_ep.p2p.transfers import NOBODY, pattern_mask, start_transfer
+from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.messages import pass_matched, pass_probe
+
+#: The option of a matched probe.
+CLAIMS = 2
+#: The handle of `MESSAGE_NO_PROC`.
+NO_PROC = -1
+_NULL = problem(MPI.ERR_ARG, "the message is null, or has been received")
+
+
+@native
+def _look(comm: Comm, match: int, mask: int, status: int) -> int:
+    """Under the lock, return the handle of the first matching arrival, or 0."""
+    arrived = comm.endpoint.arrived
+    arrival = first_match(arrived, comm.id, match, mask)
+    if not arrival and progress(comm.endpoint):
+        arrival = first_match(arrived, comm.id, match, mask)
+    if not arrival:
+        return 0
+    if status:
+        fill_status(status, arrival.match, arrival.envelope.nbytes, False)
+    if comm.call & CLAIMS:
+        claim(arrival)
+        arrival.rank = comm.rank
+    return arrival.word
+
+
+@native(nogil=True)
+def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
+    """Return 0 if there is no such message. Else not 0, and a message if the call CLAIMS."""
+    comm = enter(word, call)
+    if source == PROC_NULL:
+        if status:
+            fill_status(status, no_process(), 0, False)
+        return NO_PROC
+    if comm.foreign:
+        return pass_probe(comm, call & WAITS != 0, call & CLAIMS != 0, source, tag, status)
+    mask = pattern_mask(comm, source, tag)
+    endpoint = comm.endpoint
+    waiter = stack(Waiter)
+    waiter.context = comm.id + 1
+    waiter.match = encode_match(source, tag) | ~mask
+    while True:
+        acquire(endpoint, comm)
+        found = _look(comm, waiter.match, mask, status)
+        seen = endpoint.arrived.appended
+        unlock(endpoint.lock)
+        if found:
+            return found
+        if not call & WAITS:
+            poll(endpoint, comm)
+            return 0
+        while endpoint.arrived.appended == seen:  # a hint, which the lock then confirms
+            pause(waiter, endpoint, comm)
+
+
+@native
+def live_message(word: int) -> int:
+    """Return a message's handle, or 0 if it is stale."""
+    return word if word == NO_PROC or find_request(word) else 0
+
+
+@native
+def is_library_message(word: int) -> bool:
+    """Tell whether a message came from an ordinary communicator."""
+    return word != NO_PROC and live_message(word) != 0 and find_request(word).kind == POLLED
+
+
+@native
+def _receive_nothing(site: Site) -> Request:
+    lock(LIBRARY.lock)
+    request = new_request(LIBRARY, site, RECEIVE, 0)
+    request.peer = NOBODY
+    start_transfer(request)
+    unlock(LIBRARY.lock)
+    return request
+
+
+@native(nogil=True, keeps=True)
+def receive_message(word: int, call: int, buffer: Buffer, status: int) -> int:
+    """`Message.Recv` and `Message.Irecv`."""
+    if not live_message(word):
+        fail_call(call, -1, _NULL)
+    site = stack(Site)
+    site.call = call
+    site.rank = -1 if word == NO_PROC else find_request(word).rank
+    narrow(site, buffer, True)
+    if word == NO_PROC:
+        request = _receive_nothing(site)
+    else:
+        arrival = find_request(word)
+        if arrival.kind == POLLED:
+            return pass_matched(arrival, site, buffer, status)
+        endpoint = arrival.endpoint
+        acquire(endpoint, site)
+        request = new_request(endpoint, site, RECEIVE, call & (HELD | GROWS))
+        request.order = 0
+        attach(request, buffer)
+        expire(arrival)  # the message is null from now on, though its data may still be coming
+        revive(arrival)
+        hand_over(arrival, request)
+        unlock(endpoint.lock)
+    return request.word if call & HELD else finish(request, site, status)

@@ -1,0 +1,101 @@
+"""Fills in the library's `MPI_Status`, which is what `Status` is here too. Address 0 ignores."""
+
+from __future__ import annotations
+
+from numba_ep import libmpi
+from numba_ep.engine.state import CANCELLED, POLLED, RECEIVE, REPORTS, Request
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import copy_bytes, stack
+from numba_ep.jit.records import Int64s
+from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
+from numba_ep.kernels.tags import decode_match, encode_match
+from numba_ep.libmpi import (
+    ANY_SOURCE,
+    ANY_TAG,
+    HANDLES,
+    PROC_NULL,
+    SOURCE,
+    STATUS_BYTES,
+    TAG,
+    UNDEFINED,
+    Status,
+)
+
+_set_elements, _get_elements = map(libmpi.function, ("Status_set_elements_x", "Get_elements_x"))
+_set_cancelled, _test_cancelled = map(libmpi.function, ("Status_set_cancelled", "Test_cancelled"))
+_type_size = libmpi.function("Type_size_x")
+
+
+@native
+def fill_status(status: int, match: int, nbytes: int, cancelled: bool) -> None:
+    """Describe a message."""
+    fields = Status(status).fields
+    source, tag = decode_match(match)
+    fields[SOURCE] = source
+    fields[TAG] = tag
+    _set_elements(status, HANDLES.byte, nbytes)
+    _set_cancelled(status, cancelled)
+
+
+@native(inline=True)
+def empty_status(status: int) -> None:
+    """Describe no message."""
+    if status:
+        fill_status(status, encode_match(ANY_SOURCE, ANY_TAG), 0, False)
+
+
+@native(inline=True)
+def no_process() -> int:
+    """Return the match word of what comes from PROC_NULL."""
+    return encode_match(PROC_NULL, ANY_TAG)
+
+
+@native
+def report(request: Request, status: int) -> None:
+    """Describe what a complete request did."""
+    if request.kind == POLLED and request.flags & REPORTS:
+        copy_bytes(status, request.envelope.address, STATUS_BYTES)
+    elif request.flags & CANCELLED:
+        fill_status(status, encode_match(ANY_SOURCE, ANY_TAG), 0, True)
+    elif request.kind == RECEIVE or request.flags & REPORTS:
+        fill_status(status, request.envelope.match, request.envelope.nbytes, False)
+    else:
+        empty_status(status)
+
+
+@native
+def elements_in(status: int, datatype: int) -> int:
+    """`Status.Get_elements`."""
+    count = stack(Int64s)
+    _get_elements(status, LIBRARY_TYPES.handles[datatype & INDEX_MASK], count)
+    return count[0]  # type: ignore[no-any-return]
+
+
+@native
+def count_in(status: int, datatype: int) -> int:
+    """`Status.Get_count`."""
+    nbytes = stack(Int64s)
+    size = stack(Int64s)
+    _get_elements(status, HANDLES.byte, nbytes)
+    _type_size(LIBRARY_TYPES.handles[datatype & INDEX_MASK], size)
+    return UNDEFINED if not size[0] or nbytes[0] % size[0] else nbytes[0] // size[0]
+
+
+@native
+def set_elements(status: int, datatype: int, count: int) -> None:
+    """`Status.Set_elements`."""
+    _set_elements(status, LIBRARY_TYPES.handles[datatype & INDEX_MASK], count)
+
+
+@native
+def is_cancelled(status: int) -> bool:
+    """`Status.Is_cancelled`."""
+    flag = stack(Int64s)
+    _test_cancelled(status, flag)
+    return flag[0] != 0  # type: ignore[no-any-return]
+
+
+@native
+def set_cancelled(status: int, flag: bool) -> None:
+    """`Status.Set_cancelled`."""
+    _set_cancelled(status, flag)

@@ -1,0 +1,93 @@
+"""Gives each ordinary communicator one `Comm` record, which lasts until it is freed.
+
+All of them share one endpoint, which belongs to no real team and serves to hold their requests.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any
+
+from mpi4py import MPI
+
+from numba_ep import errors, libmpi
+from numba_ep.engine.comms import COMMS, blank_comm, find_comm
+from numba_ep.engine.pools import give_back
+from numba_ep.engine.state import Comm, Endpoint, Inbox, Neighbours, Team
+from numba_ep.engine.waiting import SPINS
+from numba_ep.jit.callbacks import callback
+from numba_ep.jit.native import native
+from numba_ep.jit.records import singleton
+from numba_ep.jit.system import allocate_zeroed, free
+from numba_ep.kernels.elements import load_datatypes
+
+LIBRARY = singleton(Endpoint, "library_endpoint")
+LIBRARY.team, LIBRARY.inbox = singleton(Team, "library_team"), singleton(Inbox, "library_inbox")
+LIBRARY.spins = SPINS
+LIBRARY.team.pokes.value = 1  # which keeps the sleeps of its waits short
+_WRAP = errors.call("Comm")
+_CLASSES = {MPI.UNDEFINED: MPI.Intracomm, MPI.CART: MPI.Cartcomm, MPI.GRAPH: MPI.Graphcomm,
+            MPI.DIST_GRAPH: MPI.Distgraphcomm}  # fmt: skip
+_guard = threading.RLock()
+
+
+@native
+def forget_comm(word: int) -> None:
+    """Make the handle of an ordinary communicator null."""
+    comm = find_comm(word)
+    free(comm.neighbours)
+    give_back(COMMS, comm)
+
+
+@native
+def library_handle(word: int) -> int:
+    """Return the MPI handle of an ordinary communicator, or 0 for any other handle."""
+    comm = find_comm(word)
+    return comm.handle if comm and comm.foreign else 0
+
+
+@functools.cache
+def _keyval() -> int:
+    load_datatypes()
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, word: forget_comm(word))
+
+
+def word_of(mpi_comm: MPI.Comm) -> int:
+    """Return the handle for one of mpi4py's communicators."""
+    if not mpi_comm:
+        return 0
+    with _guard:
+        word = mpi_comm.Get_attr(_keyval())
+        if word is None:
+            comm = Comm(int(blank_comm(LIBRARY, _WRAP)))  # type: ignore[call-overload]
+            comm.foreign, comm.is_inter = True, mpi_comm.is_inter
+            comm.handle, comm.rank, comm.size = (
+                libmpi.handle_of(mpi_comm),
+                mpi_comm.rank,
+                mpi_comm.size,
+            )
+            comm.peer_count = MPI.Intercomm(mpi_comm).remote_size if comm.is_inter else comm.size
+            if not comm.is_inter and mpi_comm.is_topo:
+                edges = comm.neighbours = Neighbours(allocate_zeroed(Neighbours.SIZE))
+                edges.source_count, edges.destination_count = _CLASSES[mpi_comm.topology](
+                    mpi_comm
+                ).degrees
+            word = comm.word
+            mpi_comm.Set_attr(_keyval(), word)
+    return word  # type: ignore[no-any-return]
+
+
+def mpi_comm_of(word: int) -> Any:
+    """Return mpi4py's object for an ordinary communicator, or None for any other handle."""
+    handle = library_handle(word)
+    if not handle:
+        return None
+    comm = libmpi.from_handle(MPI.Comm, handle)
+    return MPI.Intercomm(comm) if comm.is_inter else _CLASSES[comm.topology](comm)
+
+
+@callback
+def adopt_comm(handle: int) -> int:
+    """Return our handle for a communicator that the library has just made, or 0 if it is null."""
+    return word_of(libmpi.from_handle(MPI.Comm, handle))

@@ -1,0 +1,239 @@
+"""One call to the library: its buffers as the library takes them, and its request.
+
+    invocation = stack(Invocation)
+    begin(invocation, site)
+    data = address_of(invocation, buffer, writing)
+    return end(invocation, call_c(invocation.function.entry, data, ..., last_argument(...)))
+
+A strided buffer is staged through contiguous memory. A call with the option HELD has a request.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from mpi4py import MPI
+
+from numba_ep import libmpi
+from numba_ep.buffers.buffer import IN_PLACE, SPECIFIED, Buffer
+from numba_ep.buffers.spans import Span, hold, let_go, pack, set_part, unpack
+from numba_ep.engine.locks import lock, unlock
+from numba_ep.engine.requests import new_request, pop, push, release, set_problem
+from numba_ep.engine.state import (
+    BLOCK,
+    CANCEL,
+    DISPOSE,
+    HELD,
+    INACTIVE,
+    PERSISTENT,
+    POLL,
+    POLLED,
+    REPORTS,
+    START,
+    Request,
+)
+from numba_ep.errors import LIBRARY_ERROR, Site, check_mpi, fail, problem
+from numba_ep.jit.native import call_native, function_address, native
+from numba_ep.jit.primitives import stack, store_relaxed, zero_bytes
+from numba_ep.jit.records import INLINE, Int32s, Int64s, Record
+from numba_ep.jit.system import allocate, free
+from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
+from numba_ep.libmpi import HANDLES, Status
+from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.functions import Function, function_of
+
+_start, _test, _wait = map(libmpi.function, ("Start", "Test", "Wait"))
+_cancel, _request_free = map(libmpi.function, ("Cancel", "Request_free"))
+INT_MAX = 2**31 - 1
+_TOO_LONG = problem(MPI.ERR_COUNT, "a count of {0} is more than this MPI library takes")
+
+
+class Stage(Record):
+    """A buffer that is held for the library. Its contiguous copy, if it needs one, follows."""
+
+    next: Stage
+    span: Annotated[Span, INLINE]
+    writing: int
+
+
+class Invocation(Record):
+    """The state of one call. It starts zeroed."""
+
+    site: Site
+    function: Function
+    stages: Stage
+    #: Where the library puts its request.
+    handle: Annotated[Int64s, INLINE]
+    status: Annotated[Status, INLINE]
+
+
+@native(inline=True)
+def begin(invocation: Invocation, site: Site) -> None:
+    """Begin the call in progress at `site`."""
+    invocation.site = site
+    invocation.function = function_of(site)
+
+
+@native(inline=True)
+def datatype_of_buffer(buffer: Buffer) -> int:
+    """Return the library's datatype for a buffer's items, or 0 if it has none."""
+    if buffer.flags & SPECIFIED and buffer.datatype >= 0:
+        return LIBRARY_TYPES.handles[buffer.datatype & INDEX_MASK]
+    return LIBRARY_TYPES.of_element[buffer.element]
+
+
+@native(inline=True)
+def type_of(buffer: Buffer) -> int:
+    """Return the datatype in which a buffer travels: its own, or else bytes."""
+    return datatype_of_buffer(buffer) or HANDLES.byte
+
+
+@native(inline=True)
+def count_of(invocation: Invocation, buffer: Buffer, nbytes: int) -> int:
+    """Return how many of `type_of(buffer)` are in `nbytes`."""
+    count = nbytes // buffer.itemsize if datatype_of_buffer(buffer) else nbytes
+    if count > INT_MAX and not invocation.function.is_large:
+        fail(invocation.site, _TOO_LONG, count)
+    return count
+
+
+@native
+def add_stage(invocation: Invocation, span: Span, writing: bool, room: int) -> int:
+    """Hold a span until the call is complete. Return `room` bytes that last as long."""
+    stage = Stage(allocate(Stage.SIZE + room))
+    set_part(stage.span, span, 0, span.nbytes)
+    hold(stage.span)
+    stage.writing = writing
+    stage.next = invocation.stages
+    invocation.stages = stage
+    if span.layout:  # also for writing, as the library may leave a part as it is
+        pack(stage[1].address, span, 0, span.nbytes)
+    return stage[1].address
+
+
+@native
+def scratch(invocation: Invocation, nbytes: int) -> int:
+    """Return memory that lasts until the call is complete, as arrays of counts must."""
+    return add_stage(invocation, stack(Span), False, nbytes)
+
+
+@native(inline=True)
+def address_of(invocation: Invocation, buffer: Buffer, writing: bool) -> int:
+    """Return the address at which the library finds all of a buffer, or its IN_PLACE."""
+    if buffer.flags & IN_PLACE:
+        return HANDLES.in_place
+    if buffer.layout:
+        return add_stage(invocation, buffer, writing, buffer.nbytes)
+    if invocation.site.call & HELD:
+        add_stage(invocation, buffer, writing, 0)
+    return buffer.data
+
+
+@native(inline=True)
+def last_argument(invocation: Invocation, status: int) -> int:
+    """Return the address of the request, or for a blocking call that of the status."""
+    if invocation.site.call & HELD:
+        return invocation.handle.address
+    return status or invocation.status.address
+
+
+@native
+def _copy_stages(stage: Stage, outwards: bool) -> None:
+    while stage:
+        if stage.span.layout and not outwards:
+            pack(stage[1].address, stage.span, 0, stage.span.nbytes)
+        elif stage.span.layout and stage.writing:
+            unpack(stage.span, 0, stage[1].address, stage.span.nbytes)
+        stage = stage.next
+
+
+@native
+def _free_stages(stage: Stage) -> None:
+    while stage:
+        following = stage.next
+        let_go(stage.span)
+        free(stage)
+        stage = following
+
+
+@native
+def _drive(request: Request, action: int) -> int:
+    handle = stack(Int64s)
+    handle[0] = request.mpi
+    flag = stack(Int32s)
+    stages = Stage(request.payload)
+    status = request.envelope.address
+    code = 0
+    if action == POLL or action == BLOCK:
+        flag[0] = True
+        code = _wait(handle, status) if action == BLOCK else _test(handle, flag, status)
+        request.mpi = handle[0]
+        if code:
+            set_problem(request, LIBRARY_ERROR, code)
+        elif flag[0]:
+            _copy_stages(stages, True)
+        return code | flag[0] != 0  # type: ignore[no-any-return]
+    if action == START:
+        _copy_stages(stages, False)
+        code = _start(handle)
+    elif action == CANCEL:
+        code = _cancel(handle)
+    elif action == DISPOSE:
+        if request.mpi != HANDLES.request_null:
+            _request_free(handle)
+        _free_stages(stages)
+    request.mpi = handle[0]
+    check_mpi(request, code)
+    return 0
+
+
+@native
+def reap_orphan() -> None:
+    """Release one request that was freed while active, if it is complete by now."""
+    lock(LIBRARY.lock)
+    orphan = pop(LIBRARY.watched) if LIBRARY.watched.first else Request(0)
+    unlock(LIBRARY.lock)
+    if orphan:
+        done = call_native(orphan.driver, orphan, POLL)
+        lock(LIBRARY.lock)
+        if done:
+            release(orphan)
+        else:
+            push(LIBRARY.watched, orphan)
+        unlock(LIBRARY.lock)
+
+
+@native
+def adopt_request(site: Site, handle: int, stages: Stage) -> int:
+    """Return our handle for one of the library's requests."""
+    if LIBRARY.watched.first:
+        reap_orphan()
+    lock(LIBRARY.lock)
+    request = new_request(LIBRARY, site, POLLED, REPORTS | site.call & PERSISTENT)
+    unlock(LIBRARY.lock)
+    request.driver = function_address(_drive)
+    request.payload = stages.address
+    request.mpi = handle
+    zero_bytes(request.envelope.address, Status.SIZE)
+    if site.call & PERSISTENT:
+        store_relaxed(request.state, INACTIVE)
+    return request.word
+
+
+@native
+def end_stages(invocation: Invocation, succeeded: bool) -> None:
+    """Finish the buffers of a call that is over."""
+    if succeeded:
+        _copy_stages(invocation.stages, True)
+    _free_stages(invocation.stages)
+
+
+@native(inline=True)
+def end(invocation: Invocation, code: int) -> int:
+    """Finish a call, given its error code. Return its request, or 0 for a blocking call."""
+    if invocation.site.call & HELD and not code:
+        return adopt_request(invocation.site, invocation.handle[0], invocation.stages)
+    if invocation.stages:
+        end_stages(invocation, not code)
+    check_mpi(invocation.site, code)
+    return 0
