@@ -1,4 +1,4 @@
-"""Describes the buffers and sequences that compiled code passes, and gives datatypes a Numba type."""
+"""Describes the buffers and sequences that compiled code passes, and types datatypes."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class _BufferMarshaller:
                 spec = data if datatype in (types.none, datatype_type) else spec
         if not _is_data(spec):
             raise TypingError(
-                "a buffer is an array, None, IN_PLACE, or a tuple such as (array, count, datatype), "
+                "a buffer is an array, None, IN_PLACE, or a tuple like (array, count, datatype), "
                 f"not {kind}"
             )
 

@@ -1,4 +1,4 @@
-"""Runs of bytes in the order in which they travel, wherever they lie in memory, and copying them."""
+"""Runs of bytes in the order in which they travel, wherever they lie, and copying them."""
 
 from __future__ import annotations
 

@@ -69,7 +69,7 @@ def _is_bundled(call: Call, side: Side, rank: int) -> bool:
 
 @native(inline=True)
 def _partners(call: Call, side: Side, sending: bool) -> int:
-    """Return how many ranks a side has blocks for. If that is 1, and there is a root, it is that."""
+    """Return how many ranks a side has blocks for. A leaf has one, for the root."""
     if not side.buffer:
         return 0
     if call.kind == (GATHER if sending else SCATTER):

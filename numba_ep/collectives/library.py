@@ -54,9 +54,7 @@ class _Operations(Record):
 
 _OPERATIONS = singleton(_Operations, "library_operations")
 for _code, _name in enumerate(OPERATIONS):
-    _OPERATIONS.handles[_code] = libmpi.handle_of(
-        getattr(MPI, _name if _name.isupper() else f"L{_name.upper()}")
-    )
+    _OPERATIONS.handles[_code] = libmpi.handle_of(getattr(MPI, _name))
 
 
 @native(inline=True)

@@ -66,7 +66,7 @@ class _Levels(Record):
 
 @native
 def _levels(schedule: Schedule, call: Call, root: int, in_order: bool) -> _Levels:
-    """Return this rank's two circles. One level serves if ranks must stay in order and are mixed."""
+    """Return this rank's two circles. Mixed ranks that must stay in order get one level."""
     levels = _Levels(memory(schedule, _Levels.SIZE + 2 * Circle.SIZE))
     levels.local = Circle(levels[1].address)
     levels.leaders = levels.local[1]

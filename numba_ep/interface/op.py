@@ -29,7 +29,7 @@ from numba_ep.jit.marshal import TypingError, void_pointer
 from numba_ep.jit.users import address_function
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS
 
-_PREDEFINED = [getattr(MPI, name) for name in OPERATIONS if name.isupper()]
+_PREDEFINED = [getattr(MPI, name) for name in OPERATIONS]
 _CODES = {op.handle: code for code, op in enumerate(_PREDEFINED)}
 _REDUCE_LOCAL = errors.call("Reduce_local")
 _as_datatype = word_as(datatype_type)
@@ -58,7 +58,7 @@ def _word_of(op: Any) -> int:
 
 @functools.cache
 def _address_of(function: Any) -> Any:
-    """Return a function that gives the address of a user's compiled function, as a `Reduction`'s."""
+    """Return a function that gives a `Reduction` the address of a user's compiled function."""
 
     def adapter(key: int, left: int, inout: int, nbytes: int, datatype: int) -> int:
         function(

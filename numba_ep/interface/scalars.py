@@ -37,10 +37,8 @@ ALLREDUCE_CALL, REDUCE_CALL, SCAN_CALL, EXSCAN_CALL, BCAST_CALL, GATHER_CALL, AL
         "gather": GATHER, "allgather": ALLGATHER,
     }.items()
 )  # fmt: skip
-_MAX, _MIN, _LAND, _LOR, _AND, _OR = map(
-    OPERATIONS.index, ("MAX", "MIN", "LAND", "LOR", "and", "or")
-)
-_ROOT, _PROC_NULL = MPI.ROOT, MPI.PROC_NULL
+_MAX, _MIN = map(OPERATIONS.index, ("MAX", "MIN"))
+_ROOT = MPI.ROOT
 _SCALARS = types.Number | types.Boolean | types.NPDatetime | types.NPTimedelta
 _PAIR_OP = problem(MPI.ERR_OP, "a pair needs MINLOC or MAXLOC, not {0:op}", BadValue)
 _NONE_GIVEN = problem(MPI.ERR_ARG, "this rank has to give a value, not None", BadValue)
@@ -50,41 +48,31 @@ def _scalar_type(name: str, kind: Any, *, for_reducing: bool = False) -> Any:
     kind = plain(kind)
     if not isinstance(kind, _SCALARS):
         raise TypingError(
-            f"in compiled code, {name} takes a scalar, not {kind}: use {name.capitalize()} on arrays"
+            f"in compiled code, {name} takes a scalar, not {kind}: see {name.capitalize()}"
         )
     return types.int64 if for_reducing and kind == types.boolean else kind  # True + True is 2
 
 
 def _as(value: Any, kind: Any, call: int, needed: bool) -> Any:
-    """Return an array that holds a value, which may be None unless it is needed."""
+    """Return a value as that type. None, unless a value is needed, becomes 0."""
 
 
-@overload(_as, strict=False, inline="always")
+@overload(_as, strict=False, jit_options={"forceinline": True})
 def _compile_as(value: Any, kind: Any, call: Any, needed: Any) -> Any:
     def convert(value: Any, kind: Any, call: int, needed: bool) -> Any:
         return kind(value)
 
     def convert_optional(value: Any, kind: Any, call: int, needed: bool) -> Any:
+        cell = np.zeros(1, kind)
         if value is not None:
-            return kind(value)
-        if needed:
+            cell[0] = value
+        elif needed:
             fail_call(call, -1, _NONE_GIVEN)
-        return np.zeros(1, kind)[0]
+        return cell[0]
 
+    if value == kind.dtype:
+        return lambda value, kind, call, needed: value
     return convert_optional if isinstance(value, types.Optional) else convert
-
-
-def _code(op: Any) -> int:
-    """As on Python's numbers, the logical operations give one of their operands."""
-
-
-@overload(_code, strict=False, jit_options={"forceinline": True})
-def _compile_code(op: Any) -> Any:
-    def code(op: Any) -> int:
-        word = op_word(op)
-        return _AND if word == _LAND else _OR if word == _LOR else word  # type: ignore[no-any-return]
-
-    return code
 
 
 def _is_root(comm: Any, root: int) -> bool:
@@ -133,7 +121,7 @@ def _same_type_reduction(name: str, given: Any, call: int) -> Any:
     def reduction(self: Any, sendobj: Any, op: Any = SUM) -> Any:
         value = _as(sendobj, kind, call, True)
         total = scalar_array(value)
-        collective(self._word, call, scalar_array(value), total, 0, _code(op))
+        collective(self._word, call, scalar_array(value), total, 0, op_word(op))
         return total[0]
 
     return reduction
@@ -151,7 +139,7 @@ def exscan(self: Any, sendobj: Any, op: Any = SUM) -> Any:
     def reduction(self: Any, sendobj: Any, op: Any = SUM) -> Any:
         value = _as(sendobj, kind, EXSCAN_CALL, True)
         total = scalar_array(value)
-        collective(self._word, EXSCAN_CALL, scalar_array(value), total, 0, _code(op))
+        collective(self._word, EXSCAN_CALL, scalar_array(value), total, 0, op_word(op))
         return total[0] if self.rank else None
 
     return reduction
@@ -164,7 +152,7 @@ def reduce(self: Any, sendobj: Any, op: Any = SUM, root: Any = 0) -> Any:
     def reduction(self: Any, sendobj: Any, op: Any = SUM, root: int = 0) -> Any:
         value = _as(sendobj, kind, REDUCE_CALL, root >= 0)
         total = scalar_array(value)
-        collective(self._word, REDUCE_CALL, scalar_array(value), total, root, _code(op))
+        collective(self._word, REDUCE_CALL, scalar_array(value), total, root, op_word(op))
         return total[0] if _is_root(self, root) else None
 
     return reduction

@@ -1,4 +1,4 @@
-"""The `w` collectives, whose blocks each have a datatype. For endpoints they are blocks of bytes."""
+"""The `w` collectives, whose blocks each have a datatype. Endpoints move them as bytes."""
 
 from __future__ import annotations
 

@@ -309,6 +309,8 @@ def _register(kind: Any, name: str, member: Any) -> None:
             return choose(*args) if args[0] == kind else None
 
         overload(_OPERATORS[name], **options)(choose_operator)
+        if name == "__bool__":
+            overload(operator.not_)(lambda a: (lambda a: not bool(a)) if a == kind else None)
     elif isinstance(member, property):
         overload_attribute(type(kind), name, **options)(choose)
     elif isinstance(member, classmethod):

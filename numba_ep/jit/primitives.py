@@ -103,7 +103,7 @@ fetch_add, fetch_and, fetch_or, exchange = map(_update, ("add", "and", "or", "xc
 
 @primitive(types.boolean)
 def compare_exchange(context: Any, builder: Any, kinds: Any, atomic: Any, *values: Any) -> Any:
-    """`compare_exchange(atomic, old, new)`: store `new` if it holds `old`; return whether it did."""
+    """`compare_exchange(atomic, old, new)`: store `new` if it holds `old`; tell whether it did."""
     cell, integer = _cell(builder, kinds, atomic)
     old, new = (builder.trunc(value, integer) for value in values)
     return builder.extract_value(builder.cmpxchg(cell, old, new, "seq_cst", "seq_cst"), 1)

@@ -141,6 +141,8 @@ def datatype_word(datatype: MPI.Datatype | str) -> int:
     load_datatypes()
     if isinstance(datatype, str):
         datatype = MPI.Datatype.fromcode(datatype)
+    if not isinstance(datatype, MPI.Datatype):
+        raise errors.BadType(MPI.ERR_TYPE, f"expected a datatype such as DOUBLE, not {datatype!r}")
     word = _words.get(datatype.handle)
     if word is None:
         raise errors.Exception(

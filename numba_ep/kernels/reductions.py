@@ -23,11 +23,11 @@ from numba_ep.jit.primitives import load_acquire, store_release
 from numba_ep.jit.records import Atomic, Inline, Record, singleton
 from numba_ep.kernels.elements import ELEMENTS
 
-#: The predefined operations. An operation's code is its index here. The last two are Python's.
+#: The predefined operations. An operation's code is its index here.
 OPERATIONS = ("OP_NULL", "SUM", "PROD", "MAX", "MIN", "LAND", "LOR", "LXOR", "BAND", "BOR", "BXOR",
-              "MAXLOC", "MINLOC", "REPLACE", "NO_OP", "and", "or")  # fmt: skip
+              "MAXLOC", "MINLOC", "REPLACE", "NO_OP")  # fmt: skip
 MAXLOC, MINLOC, REPLACE, NO_OP = map(OPERATIONS.index, ("MAXLOC", "MINLOC", "REPLACE", "NO_OP"))
-_OPERATION_BITS = 5
+_OPERATION_BITS = 4
 #: All codes are below this, and the handles of users' operations above.
 OPERATION_CODES = 1 << _OPERATION_BITS
 APART, INTO_LEFT, INTO_RIGHT = range(3)
@@ -44,8 +44,6 @@ _RULES: dict[str, tuple[str, Any, Any]] = {
     "LAND": ("biu", lambda a, b: (a != 0) & (b != 0), None),
     "LOR": ("biu", lambda a, b: (a != 0) | (b != 0), None),
     "LXOR": ("biu", lambda a, b: (a != 0) ^ (b != 0), None),
-    "and": ("iufc", lambda a, b: b if a != 0 else a, None),
-    "or": ("iufc", lambda a, b: a if a != 0 else b, None),
     "BAND": ("biu", lambda a, b: a & b, None),
     "BOR": ("biu", lambda a, b: a | b, None),
     "BXOR": ("biu", lambda a, b: a ^ b, None),

@@ -209,7 +209,7 @@ def _find_complete(requests: Words, call: int, found: Int64s, most: int) -> int:
     site.call = call
     while True:
         count = _scan(search, requests, found, most)
-        if count or not search.active:
+        if not search.active or count == most or (count and not call & LOOKS):
             return count or NONE
         site.rank = search.active.rank
         if not call & WAITS:
