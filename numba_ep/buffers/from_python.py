@@ -150,7 +150,7 @@ def _normalise(spec: Any) -> tuple[Any, ...]:
     kept = []
     for index, numbers in enumerate((counts, displacements)):
         if isinstance(numbers, int | np.integer):
-            words[2 + index] = numbers
+            words[2 + index] = int(numbers)
         elif numbers is not None:
             kept.append(to_words(numbers))
             words[4 + 2 * index : 6 + 2 * index] = kept[-1].ctypes.data, len(kept[-1])

@@ -20,6 +20,7 @@ from numba_ep.interface.movement import Movement
 from numba_ep.interface.op import SUM
 from numba_ep.interface.p2p_objects import PointToPointObjects
 from numba_ep.interface.pickling import dumps, loads
+from numba_ep.interface.scalars import is_root
 from numba_ep.jit.handles import compiled_as, wrap
 from numba_ep.passthrough.comms import forget_comm
 
@@ -47,10 +48,6 @@ def _or_mpi4py(function: Any) -> Any:
     return choose
 
 
-def _is_root(comm: CommBase, root: int) -> bool:
-    return bool(root == (MPI.ROOT if comm.is_inter else comm.rank))
-
-
 def _move(
     comm: CommBase, name: str, items: Sequence[Any], incoming: int, root: int = 0
 ) -> list[Any]:
@@ -74,7 +71,7 @@ def _each(name: str, items: Any, count: int) -> list[Any]:
 
 
 def _broadcast(comm: CommBase, obj: Any, root: int) -> Any:
-    data = dumps(obj) if _is_root(comm, root) else b""
+    data = dumps(obj) if is_root(comm, root) else b""
     head = np.zeros(8 + _HEAD_BYTES, np.uint8)
     head.data[: 8 + min(len(data), _HEAD_BYTES)] = len(data).to_bytes(8) + data[:_HEAD_BYTES]
     collective(comm._word, _CALLS["bcast"], None, head, root, 0)
@@ -111,7 +108,8 @@ def _reduce_to_first(comm: CommBase, call: int, value: Any, op: Any) -> Any:
 
 def _prefix(comm: CommBase, call: int, value: Any, op: Any) -> list[Any]:
     """Return the reduction over the ranks before this one, in a list that is empty on rank 0."""
-    rank, size, step, prefix = comm.rank, comm.size, 1, []
+    rank, size, step = comm.rank, comm.size, 1
+    prefix: list[Any] = []
     with _shadow(comm, call) as shadow:
         while step < size:
             if (other := rank ^ step) < size:
@@ -140,13 +138,13 @@ class ObjectCollectives(Movement):
     @_or_mpi4py
     def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
         """Return the objects of all ranks on the root, and None elsewhere."""
-        incoming = peer_count_of(self._word) if _is_root(self, root) else 0
+        incoming = peer_count_of(self._word) if is_root(self, root) else 0
         return _move(self, "gather", [sendobj] if root >= 0 else [], incoming, root) or None
 
     @_or_mpi4py
     def scatter(self, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
         """Return this rank's item of the root's sequence."""
-        items = _each("scatter", sendobj, peer_count_of(self._word)) if _is_root(self, root) else []
+        items = _each("scatter", sendobj, peer_count_of(self._word)) if is_root(self, root) else []
         return _move(self, "scatter", items, 1, root)[0]
 
     @compiled_as(scalars.allgather)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 from numba import types
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 from numba_ep.collectives.calls import (
     ALLGATHER,
@@ -75,13 +75,10 @@ def _compile_as(value: Any, kind: Any, call: Any, needed: Any) -> Any:
     return convert_optional if isinstance(value, types.Optional) else convert
 
 
-def _is_root(comm: Any, root: int) -> bool:
-    """Tell whether this rank gets the result of a rooted call."""
-
-
-@overload(_is_root, strict=False)
-def _compile_is_root(comm: Any, root: Any) -> Any:
-    return lambda comm, root: root == (_ROOT if comm.is_inter else comm.rank)
+@register_jitable
+def is_root(comm: Any, root: int) -> bool:
+    """Tell whether this rank is the root of a rooted call."""
+    return bool(root == (_ROOT if comm.is_inter else comm.rank))
 
 
 def _allreduce_array(self: Any, sendobj: Any, op: Any = SUM) -> Any:
@@ -153,7 +150,7 @@ def reduce(self: Any, sendobj: Any, op: Any = SUM, root: Any = 0) -> Any:
         value = _as(sendobj, kind, REDUCE_CALL, root >= 0)
         total = scalar_array(value)
         collective(self._word, REDUCE_CALL, scalar_array(value), total, root, op_word(op))
-        return total[0] if _is_root(self, root) else None
+        return total[0] if is_root(self, root) else None
 
     return reduction
 
@@ -163,7 +160,7 @@ def bcast(self: Any, obj: Any, root: Any = 0) -> Any:
     kind = _scalar_type("bcast", obj)
 
     def broadcast(self: Any, obj: Any, root: int = 0) -> Any:
-        value = scalar_array(_as(obj, kind, BCAST_CALL, _is_root(self, root)))
+        value = scalar_array(_as(obj, kind, BCAST_CALL, is_root(self, root)))
         collective(self._word, BCAST_CALL, None, value, root, 0)
         return value[0]
 
@@ -176,9 +173,9 @@ def gather(self: Any, sendobj: Any, root: Any = 0) -> Any:
 
     def gathering(self: Any, sendobj: Any, root: int = 0) -> Any:
         value = scalar_array(_as(sendobj, kind, GATHER_CALL, root >= 0))
-        values = np.empty(peer_count_of(self._word) if _is_root(self, root) else 0, kind)
+        values = np.empty(peer_count_of(self._word) if is_root(self, root) else 0, kind)
         collective(self._word, GATHER_CALL, value, values, root, 0)
-        return list(values) if _is_root(self, root) else None
+        return list(values) if is_root(self, root) else None
 
     return gathering
 

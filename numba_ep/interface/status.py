@@ -67,10 +67,8 @@ class _CompiledStatus:
         libmpi.Status(status_address(self)).fields[ERROR] = error
 
     @method
-    def Get_count(self, datatype: Any = None) -> int:
-        return statuses.count_in(
-            status_address(self), (BYTE if datatype is None else datatype)._word
-        )  # type: ignore[union-attr]
+    def Get_count(self, datatype: Any = BYTE) -> int:
+        return statuses.count_in(status_address(self), datatype._word)
 
     @method
     def Get_elements(self, datatype: Any) -> int:

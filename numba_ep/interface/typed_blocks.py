@@ -21,6 +21,7 @@ def _in_bytes(spec: Any) -> Any:
         return spec
     if not isinstance(spec, list | tuple) or not 2 <= len(spec) <= 4:
         raise errors.BadValue(MPI.ERR_ARG, "expected (buffer, counts, displacements, datatypes)")
+    counts: Any
     data, *numbers, datatypes = spec
     counts, displacements = numbers[0] if len(numbers) == 1 else numbers or (None, None)
     if counts is None and displacements is None:

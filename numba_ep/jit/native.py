@@ -36,6 +36,7 @@ from numba_ep.jit.records import (
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 #: Every native function, by symbol.
 NATIVES: dict[str, Native] = {}
 _by_slot: dict[int, Native] = {}
@@ -228,6 +229,8 @@ _emit_fill_slot = register_callback(_fill_slot)
 
 @typing.overload
 def native(function: F) -> F: ...
+@typing.overload  # an entry point takes users' objects for its buffers and sequences
+def native(*, nogil: bool, **options: Any) -> Callable[[Callable[..., T]], Callable[..., T]]: ...
 @typing.overload
 def native(**options: Any) -> Callable[[F], F]: ...
 def native(function: Any = None, **options: Any) -> Any:

@@ -238,7 +238,7 @@ class _ClassType(types.Callable, types.Opaque):
 NULL_TYPE = PointerType(Record)
 register_model(PointerType)(models.OpaqueModel)
 register_model(_ClassType)(models.OpaqueModel)
-typeof_impl.register(Record)(lambda value, c: PointerType(type(value)))
+typeof_impl.register(Record)(lambda value, c: PointerType(value.__class__))
 typeof_impl.register(RecordClass)(lambda value, c: _ClassType(value))
 imputils.lower_cast(PointerType, PointerType)(lambda context, builder, old, new, value: value)
 imputils.lower_constant(_ClassType)(lambda context, builder, kind, value: POINTER(None))

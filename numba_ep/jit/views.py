@@ -32,7 +32,7 @@ def array_viewer(dtype: np.dtype[Any], *, writable: bool) -> Any:
     def view(owner: int, address: int, length: int) -> np.ndarray[Any, Any]:
         memory = (ctypes.c_char * (length * dtype.itemsize)).from_address(address)
         count_references(owner, True)
-        weakref.finalize(memory, count_references, owner, False).atexit = False
+        weakref.finalize(memory, count_references, owner, False).atexit = False  # type: ignore[misc]
         return np.frombuffer(memory if writable else memoryview(memory).toreadonly(), dtype)
 
     def array_type(*args: Any) -> Any:

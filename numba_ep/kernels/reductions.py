@@ -90,7 +90,7 @@ def _compiled_reducer(name: str, element: int) -> Any:
         )
 
     reduce.__name__ = f"{name}_{element}"
-    return native(reduce, alone=True)
+    return native(alone=True)(reduce)
 
 
 @callback
