@@ -174,7 +174,7 @@ def allgather(circle: Circle, span: Span) -> None:
 def broadcast(circle: Circle, span: Span) -> None:
     """Give every member the span of member 0."""
     schedule = circle.schedule
-    if span.nbytes >= LARGE_BYTES * circle.size and circle.size > 4:
+    if circle.size > 4 and span.nbytes >= 4 * LARGE_BYTES + 1024 * circle.size:
         share_out(circle, span.nbytes, 1)
         scatter(circle, span, 0)
         allgather(circle, span)

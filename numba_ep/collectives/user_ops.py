@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 from mpi4py import MPI
@@ -13,7 +12,7 @@ from numba_ep.buffers.spans import pack, unpack
 from numba_ep.engine.pools import CAPACITY, find, give_back, new_pool, take
 from numba_ep.errors import BadValue, Site, call, fail, fail_call, problem
 from numba_ep.jit.bridge import share_object
-from numba_ep.jit.callbacks import callback
+from numba_ep.jit.callbacks import callback, object_at
 from numba_ep.jit.native import call_native, function_address, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.system import allocate, free, release_meminfo
@@ -74,7 +73,7 @@ def new_op(function: int, commutative: bool) -> int:
 @callback
 def _call_python(function: int, left: int, inout: int, nbytes: int, datatype: int) -> int:
     buffers = (MPI.buffer.fromaddress(address, nbytes) for address in (left, inout))
-    ctypes.cast(function, ctypes.py_object).value(*buffers, datatype_of(datatype))
+    object_at(function)(*buffers, datatype_of(datatype))
     return 0
 
 

@@ -36,8 +36,9 @@ _isend, _issend, _irecv = map(libmpi.function, ("Isend", "Issend", "Irecv"))
 _test, _improbe, _mrecv = map(libmpi.function, ("Test", "Improbe", "Mrecv"))
 _iprobe = libmpi.function("Iprobe")
 _HEADER_BYTES = LINE - BODY_BYTES
-#: Payloads travel in pieces of this size, which suits `int` counts and bounds staging memory.
-_PIECE_BYTES = 256 << 20
+#: Payloads travel in pieces of this size. That bounds staging memory, and shows a waiting
+#: endpoint that its transfer is moving, so that it does not sleep.
+_PIECE_BYTES = 2 << 20
 #: With this many MPI requests in flight, an endpoint's further envelopes wait in its backlog.
 _MOST_IN_FLIGHT = 512
 _TESTS_PER_POLL = 8

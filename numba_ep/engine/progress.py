@@ -24,6 +24,8 @@ from numba_ep.jit.native import Outcome, attempt, function_address, native, reth
 from numba_ep.jit.primitives import copy_bytes, load_relaxed, stack, store_relaxed
 
 _ENVELOPES_PER_POLL = 16
+#: A library may move only one packet each time that it is called.
+_POLLS_PER_TRANSFER = 16
 
 
 @native
@@ -123,10 +125,11 @@ def serve_fully(endpoint: Endpoint) -> bool:
         return False
     progressed = False
     if not load_relaxed(endpoint.team.failed):
-        for _ in range(INBOX_SLOTS):
-            if not progress(endpoint):
+        for tries in range(INBOX_SLOTS):
+            if progress(endpoint):
+                progressed = True
+            elif not endpoint.watched.first or tries >= _POLLS_PER_TRANSFER:
                 break
-            progressed = True
         if absorb_all(endpoint):
             progressed = True
             endpoint.activity += 1

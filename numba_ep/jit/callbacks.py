@@ -5,6 +5,7 @@ They use the C API directly: ctypes would swallow a Ctrl-C that strikes on entry
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -88,6 +89,11 @@ def register_callback(function: Callable[..., int]) -> Callable[..., Any]:
         return result
 
     return emit
+
+
+def object_at(address: int) -> Any:
+    """Return the Python object whose `id` native code has kept, along with a reference."""
+    return ctypes.cast(address, ctypes.py_object).value
 
 
 def callback(function: F) -> F:
