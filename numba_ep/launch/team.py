@@ -20,7 +20,7 @@ from numba_ep.engine.teams import close_team, stop_team
 from numba_ep.interface.comm import Intracomm
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
 from numba_ep.kernels.elements import load_datatypes
-from numba_ep.launch import settings
+from numba_ep.launch import checks, settings
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import run_endpoints
 from numba_ep.launch.wiring import Wiring
@@ -139,7 +139,10 @@ def create_endpoints(
     wishes: settings.Settings | Exception
     try:
         wishes = settings.read(count, progress_thread, timeout)
-    except errors.Exception as error:
+        if parent == MPI.COMM_WORLD:
+            checks.check_launcher()
+        checks.check_binding(wishes.endpoints or 0)
+    except (errors.Exception, RuntimeWarning) as error:
         wishes = error  # which every process will raise
     wiring = Wiring(MPI.Intracomm(parent), wishes)
     _wirings[wiring.team.word] = wiring
