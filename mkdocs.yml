@@ -1,0 +1,34 @@
+site_name: numba_ep
+site_description: MPI endpoints for Numba
+theme:
+  name: readthedocs
+nav:
+  - index.md
+  - tutorial.md
+  - embedding.md
+  - porting.md
+  - calls.md
+  - collectives.md
+  - communicators.md
+  - windows.md
+  - cluster.md
+  - tools.md
+  - troubleshooting.md
+  - limits.md
+  - performance.md
+  - reference.md
+  - architecture.md
+  - contributing.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            allow_inspection: false
+            inherited_members: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            filters: ["!^_"]
