@@ -21,6 +21,7 @@ from numba_ep.kernels.elements import (
     FORTRAN_ORDER,
     INDEX_MASK,
     ORDER_MASK,
+    SIZE_SHIFT,
     UINT8,
 )
 
@@ -139,7 +140,16 @@ def set_datatype(buffer: Buffer, word: int) -> None:
     buffer.datatype = word
     buffer.itemsize = word >> EXTENT_SHIFT
     buffer.element = word >> ELEMENT_SHIFT & INDEX_MASK
-    buffer.signature = 0
+    padded = word >> SIZE_SHIFT & INDEX_MASK != buffer.itemsize
+    buffer.signature = -(word >> SIZE_SHIFT << 2) if padded else 0
+
+
+@native(inline=True)
+def without_padding(nbytes: int, signature: int) -> int:
+    """Return the bytes that MPI counts in a message, which leaves out a datatype's padding."""
+    if signature >= 0:
+        return nbytes
+    return nbytes // (-signature >> 2 >> EXTENT_SHIFT - SIZE_SHIFT) * (-signature >> 2 & INDEX_MASK)
 
 
 @native(inline=True)

@@ -1,7 +1,8 @@
 """What a buffer's items are. All numbers here are the same in every run, as caches hold them.
 
 An *element* is a dtype that reductions and the MPI library know; all others are `OPAQUE`.
-A *signature* is what sender and receiver must agree on; 0 agrees with anything.
+A *signature* is what sender and receiver must agree on; 0 agrees with anything. So does a negative
+one, which holds the size and the extent of a padded datatype such as DOUBLE_INT.
 A *datatype word* stands for one of mpi4py's predefined datatypes.
 """
 
@@ -90,7 +91,7 @@ _PAIR_TYPES = {"SHORT_INT": "h", "INT_INT": "i", "TWOINT": "i", "LONG_INT": "l",
 #: mpi4py's predefined datatypes that this library has. A datatype word's low byte indexes them.
 DATATYPES: list[MPI.Datatype] = [MPI.DATATYPE_NULL]
 _words = {MPI.DATATYPE_NULL.handle: 0}
-INDEX_MASK, ELEMENT_SHIFT, EXTENT_SHIFT = 255, 8, 16
+INDEX_MASK, ELEMENT_SHIFT, SIZE_SHIFT, EXTENT_SHIFT = 255, 8, 16, 24
 
 
 class _Datatypes(Record):
@@ -123,7 +124,7 @@ def load_datatypes() -> None:
             if name in _PAIR_TYPES:
                 LIBRARY_TYPES.of_element[element] = libmpi.handle_of(datatype)
             word = len(DATATYPES) | element << ELEMENT_SHIFT | datatype.extent << EXTENT_SHIFT
-            _words[datatype.handle] = word
+            _words[datatype.handle] = word | datatype.size << SIZE_SHIFT
             DATATYPES.append(datatype)
     for element, dtype in enumerate(ELEMENTS):
         if dtype.kind in "biufc" and (dtype != np.float16 or MPI.FLOAT16_T):

@@ -21,7 +21,7 @@ from numba_ep.jit.primitives import stack
 from numba_ep.kernels.tags import encode_match
 from numba_ep.libmpi import PROC_NULL
 from numba_ep.p2p.completion import WAITS, finish
-from numba_ep.p2p.statuses import fill_status, no_process
+from numba_ep.p2p.statuses import fill_status, no_process, report_message
 from numba_ep.p2p.transfers import NOBODY, pattern_mask, start_transfer
 from numba_ep.passthrough.comms import LIBRARY
 from numba_ep.passthrough.messages import pass_matched, pass_probe
@@ -43,7 +43,7 @@ def _look(comm: Comm, match: int, mask: int, status: int) -> int:
     if not arrival:
         return 0
     if status:
-        fill_status(status, arrival.match, arrival.envelope.nbytes, False)
+        report_message(arrival.envelope, status)
     if comm.call & CLAIMS:
         claim(arrival)
         arrival.rank = comm.rank

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from numba_ep import libmpi
-from numba_ep.engine.state import CANCELLED, POLLED, RECEIVE, REPORTS, Request
+from numba_ep.buffers.buffer import without_padding
+from numba_ep.engine.state import CANCELLED, POLLED, RECEIVE, REPORTS, Envelope, Request
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Int64s
@@ -28,13 +29,19 @@ _type_size = libmpi.function("Type_size_x")
 
 @native
 def fill_status(status: int, match: int, nbytes: int, cancelled: bool) -> None:
-    """Describe a message."""
+    """Set every field but the error."""
     fields = Status(status).fields
     source, tag = decode_match(match)
     fields[SOURCE] = source
     fields[TAG] = tag
     _set_elements(status, HANDLES.byte, nbytes)
     _set_cancelled(status, cancelled)
+
+
+@native
+def report_message(envelope: Envelope, status: int) -> None:
+    """Describe the message of an envelope."""
+    fill_status(status, envelope.match, without_padding(envelope.nbytes, envelope.signature), False)
 
 
 @native(inline=True)
@@ -58,7 +65,7 @@ def report(request: Request, status: int) -> None:
     elif request.flags & CANCELLED:
         fill_status(status, encode_match(ANY_SOURCE, ANY_TAG), 0, True)
     elif request.kind == RECEIVE or request.flags & REPORTS:
-        fill_status(status, request.envelope.match, request.envelope.nbytes, False)
+        report_message(request.envelope, status)
     else:
         empty_status(status)
 

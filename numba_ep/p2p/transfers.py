@@ -45,7 +45,7 @@ from numba_ep.jit.primitives import fetch_add, load_relaxed, stack, store_relaxe
 from numba_ep.kernels.tags import encode_match, match_mask
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, PROC_NULL
 from numba_ep.p2p.completion import finish
-from numba_ep.p2p.statuses import fill_status, no_process
+from numba_ep.p2p.statuses import no_process, report_message
 from numba_ep.passthrough.messages import pass_exchange, pass_transfer
 
 TAG_UB = 2**31 - 1
@@ -188,7 +188,7 @@ def receive_at_once(
         return False
     unpack(span, 0, payload_of(inbox, envelope), envelope.nbytes)
     if status:
-        fill_status(status, envelope.match, envelope.nbytes, False)
+        report_message(envelope, status)
     consume(inbox, envelope)
     return True
 

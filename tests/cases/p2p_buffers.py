@@ -214,3 +214,15 @@ def more_than_two_gibibytes(comm):
         assert status.Get_count(MPI.BYTE) == size
         assert np.array_equal(got[marks], np.arange(len(marks)) + 1)
         assert np.count_nonzero(got) == len(marks)
+
+
+PAIR = np.dtype([("value", "f8"), ("index", "i4")], align=True)
+
+
+@case
+def counts_leave_out_padding(comm):
+    left, right = neighbours(comm)
+    mine, got, status = np.zeros(3, PAIR), np.zeros(5, PAIR), MPI.Status()
+    mine["index"][:] = comm.rank
+    comm.Sendrecv((mine, MPI.DOUBLE_INT), right, 0, (got, MPI.DOUBLE_INT), left, 0, status)
+    return got["index"].copy(), status.Get_count(MPI.DOUBLE_INT), status.count
