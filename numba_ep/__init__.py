@@ -15,8 +15,10 @@ from numba_ep.interface.op import Op
 from numba_ep.interface.request import REQUEST_NULL, Grequest, Prequest, Request
 from numba_ep.interface.status import Status
 from numba_ep.launch.team import Team, create_endpoints, current, run
+from numba_ep.tracing.stand_ins import install as _install_tracing
 
 __version__ = "0.1.0"
+_install_tracing()
 
 
 def __getattr__(name: str) -> _Any:

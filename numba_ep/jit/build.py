@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -31,7 +29,6 @@ from numba.core import (
     untyped_passes,
 )
 
-_NOTICE_AFTER_SECONDS = 2.0
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -122,21 +119,9 @@ def _lower(native: Any) -> Lowered:
     return result
 
 
-class _Notice:
-    """Says once that the wait is a compilation."""
-
-    seconds = 0.0
-
-    @classmethod
-    def add(cls, seconds: float) -> None:
-        if cls.seconds <= _NOTICE_AFTER_SECONDS < cls.seconds + seconds:
-            print("numba_ep: compiling its runtime; later runs use the cache.", file=sys.stderr)
-        cls.seconds += seconds
-
-
 def compile_unit(exported: list[Any]) -> tuple[list[str], bytes]:
     """Return the symbols that these natives need from other units, and their object code."""
-    start, codegen = time.perf_counter(), _codegen()
+    codegen = _codegen()
     module = binding.parse_assembly(str(codegen._create_empty_module("unit")))
     included, needed, libraries = list(exported), {}, {}
     for native in included:  # grows as it goes
@@ -158,9 +143,7 @@ def compile_unit(exported: list[Any]) -> tuple[list[str], bytes]:
     passes, pass_builder = codegen._module_pass_manager(opt=3, loop_vectorize=True)
     passes.run(module, pass_builder)
     binding.initialize_native_asmparser()  # for the spin hint
-    code = codegen._tm.emit_object(module)
-    _Notice.add(time.perf_counter() - start)
-    return list(needed), code
+    return list(needed), codegen._tm.emit_object(module)
 
 
 @functools.cache

@@ -65,6 +65,9 @@ class Native(functools.partial):  # type: ignore[type-arg]
 
     #: Set by `bridge`: makes the builtin function through which Python calls a native.
     make_builtin: Callable[[Native], Any]
+    #: If set before its first use, makes the native that Python and users' code call in its place.
+    make_stand_in: Callable[[Native], Any] | None = None
+    _code = 0
 
     def __new__(cls, function: Any, **options: Any) -> Native:
         return super().__new__(cls, lambda *args: NATIVES[options["symbol"]]._connect(*args))
@@ -130,11 +133,19 @@ class Native(functools.partial):  # type: ignore[type-arg]
             kinds.append(wanted)
         return signature(self.signature.return_type, *kinds)
 
-    def address(self) -> int:
+    def own_address(self) -> int:
         """Return the address of the code, compiling or loading its unit if need be."""
-        if not self.slot.value:
+        if not self._code:
             with build.compiling():
                 _load(self.unit, self.function.__module__)
+        return self._code
+
+    def address(self) -> int:
+        """Fill the slot, and return the address in it: that of the code, or of its stand-in."""
+        if not self.slot.value:
+            with build.compiling():
+                callee = self.make_stand_in(self) if self.make_stand_in else self
+                self.slot.value = callee.own_address()
         return self.slot.value
 
     def _emit_slot(self, builder: Any) -> tuple[Any, Any]:
@@ -210,14 +221,16 @@ typeof_impl.register(Native)(lambda value, c: value.numba_type)
 
 def _load(unit: str, module: str) -> None:
     members = [native for native in list(NATIVES.values()) if native.unit == unit]
-    if members[0].slot.value:
+    if members[0]._code:
         return
     needed, code = cache.cached(unit, module, lambda: build.compile_unit(members))
     for symbol in needed:
-        NATIVES[symbol].address()
+        NATIVES[symbol].own_address()
     addresses = build.load_unit(code, [native.symbol for native in members])
     for native, address in zip(members, addresses, strict=True):
-        native.slot.value = address
+        native._code = address
+        if not native.make_stand_in:
+            native.slot.value = address
 
 
 def _fill_slot(slot: int) -> int:

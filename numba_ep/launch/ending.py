@@ -10,6 +10,8 @@ import traceback
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
+from numba_ep.tracing import spools
+
 _GRACE_SECONDS = 2.0
 
 
@@ -24,6 +26,7 @@ def _abort(error: BaseException) -> None:
     traceback.print_exception(error)
     sys.stdout.flush()
     sys.stderr.flush()
+    spools.salvage()
     MPI.COMM_WORLD.Abort(1)
 
 

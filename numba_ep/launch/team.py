@@ -24,6 +24,7 @@ from numba_ep.launch import checks, settings
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import run_endpoints
 from numba_ep.launch.wiring import Wiring
+from numba_ep.tracing import spools
 
 #: The teams that have not been freed, by handle, oldest first.
 _wirings: dict[int, Wiring] = {}
@@ -82,6 +83,7 @@ class Team(Handle):
         if team.address in diagnosis.RUNNING:  # Ctrl-C has left threads behind, which use it
             return
         stop_team(team)
+        spools.close_tracks(team)
         diagnosis.forget(team)
         drop_all_comms(team)
         del _wirings[self._word]
@@ -142,11 +144,13 @@ def create_endpoints(
         if parent == MPI.COMM_WORLD:
             checks.check_launcher()
         checks.check_binding(wishes.endpoints or 0)
+        spools.join_job()
     except (errors.Exception, RuntimeWarning) as error:
         wishes = error  # which every process will raise
     wiring = Wiring(MPI.Intracomm(parent), wishes)
     _wirings[wiring.team.word] = wiring
     make_first_comms(wiring.team)
+    spools.open_tracks(wiring.team, parent)
     if wiring.team.progress_thread > 0:
         background.demand(wiring)
     return wrap(Team, wiring.team.word)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 from typing import Annotated, Any
 
+import mpi4py
 from mpi4py import MPI
 
 from numba_ep.jit import cache
@@ -21,7 +22,7 @@ HANDLE_BYTES = MPI._sizeof(MPI.Comm)
 STATUS_BYTES = MPI._sizeof(MPI.Status)
 ANY_SOURCE, ANY_TAG, PROC_NULL = MPI.ANY_SOURCE, MPI.ANY_TAG, MPI.PROC_NULL
 UNDEFINED = MPI.UNDEFINED
-cache.SALT.append((MPI.Get_library_version(), HANDLE_BYTES, MPI.ANY_SOURCE))
+cache.SALT.append((MPI.Get_library_version(), mpi4py.__version__, HANDLE_BYTES, MPI.ANY_SOURCE))
 
 
 def function(name: str) -> Any:

@@ -79,13 +79,20 @@ def elements_in(status: int, datatype: int) -> int:
 
 
 @native
+def bytes_in(status: int) -> int:
+    """Return the size of the message that a status describes."""
+    nbytes = stack(Int64s)
+    _get_elements(status, HANDLES.byte, nbytes)
+    return nbytes[0]  # type: ignore[no-any-return]
+
+
+@native
 def count_in(status: int, datatype: int) -> int:
     """`Status.Get_count`."""
-    nbytes = stack(Int64s)
+    nbytes = bytes_in(status)
     size = stack(Int64s)
-    _get_elements(status, HANDLES.byte, nbytes)
     _type_size(LIBRARY_TYPES.handles[datatype & INDEX_MASK], size)
-    return UNDEFINED if not size[0] or nbytes[0] % size[0] else nbytes[0] // size[0]
+    return UNDEFINED if not size[0] or nbytes % size[0] else nbytes // size[0]
 
 
 @native

@@ -1,0 +1,156 @@
+"""Turns a spool into events of the Chrome trace format: a slice for each call, and arrows.
+
+Messages of one context, source, destination and tag match their receives in the order of posting.
+So each side can number them alone, and the two ends of an arrow get the same id.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from numba_ep.engine.state import PERSISTENT
+from numba_ep.errors import call_name
+from numba_ep.tracing import tracks
+from numba_ep.tracing.tracks import LATEST, Event, Track
+
+_Row = collections.namedtuple("_Row", list(Event.__annotations__))  # type: ignore[misc]
+_PEERS = {MPI.ANY_SOURCE: "any", MPI.PROC_NULL: "none"}
+_TAGS = {MPI.ANY_TAG: "any"}
+_NOTE = tracks.STARTED | tracks.COMPLETED
+_ID_MASK = 2**53 - 1  # which JavaScript can hold
+
+
+def _arguments(row: Any) -> dict[str, Any]:
+    flags, found = row.flags, dict[str, Any]()
+    received = {"peer": _PEERS.get(row.source, row.source)}
+    received["tag"] = _TAGS.get(row.recvtag, row.recvtag)
+    if flags & tracks.HAS_BYTES:
+        found["bytes"] = row.nbytes
+    if flags & tracks.MATCHED:
+        received["bytes"] = row.received
+    if flags & tracks.HAS_DEST:
+        found.update(peer=_PEERS.get(row.dest, row.dest), tag=row.sendtag)
+    if flags & (tracks.HAS_SOURCE | tracks.MATCHED):
+        prefix = "received " if flags & tracks.HAS_DEST else ""
+        found.update({prefix + name: value for name, value in received.items()})
+    if flags & tracks.HAS_ROOT:
+        found["root"] = row.root
+    if row.context:
+        found["communicator"] = f"{row.context >> 1:#x}"
+    if row.repeats:
+        found["calls"] = row.repeats + 1
+    if flags & tracks.FAILED or not row.end:
+        found["outcome"] = "raised" if row.end else "unfinished"
+    return found
+
+
+class _Converter:
+    """The events of one track."""
+
+    def __init__(self, track: Track, origin: int, present: int) -> None:
+        self.present = present - track.clock
+        self.place = {"pid": track.process, "tid": track.number}
+        self.shift, self.key, self.rank = track.clock - origin, track.team_key, track.rank
+        self.name = f"rank {track.rank}" if track.rank >= 0 else "MPI library"
+        if track.team_number and track.rank >= 0:
+            self.name += f" of team {track.team_number}"
+        self.numbers: collections.Counter[tuple[object, ...]] = collections.Counter()
+
+    def _time(self, nanoseconds: int) -> float:
+        return (nanoseconds + self.shift) / 1000
+
+    def headings(self, dropped: int) -> Iterator[dict[str, Any]]:
+        for name, arguments in (
+            ("process_name", {"name": f"process {self.place['pid']}"}),
+            ("thread_name", {"name": self.name, "dropped": dropped}),
+        ):
+            yield {"name": name, "ph": "M", **self.place, "args": arguments}
+
+    def slices(self, rows: list[Any]) -> Iterator[dict[str, Any]]:
+        for row in sorted(rows, key=lambda row: row.start):
+            if row.call and not row.flags & _NOTE:
+                yield {
+                    "name": call_name(row.call), "cat": "call", "ph": "X", **self.place,
+                    "ts": self._time(row.start),
+                    "dur": max((row.end or self.present) - row.start, 1) / 1000,
+                    "args": _arguments(row),
+                }  # fmt: skip
+
+    def _arrow(self, phase: str, nanoseconds: int, *key: int) -> dict[str, Any]:
+        self.numbers[phase, *key] += 1
+        identity = hash((self.key, *key, self.numbers[phase, *key])) & _ID_MASK
+        return {
+            "name": "message", "cat": "message", "ph": phase, "bp": "e", **self.place,
+            "ts": self._time(nanoseconds), "id": identity,
+        }  # fmt: skip
+
+    def arrows(self, rows: list[Any]) -> Iterator[dict[str, Any]]:
+        persistent: dict[int, Any] = {}
+        #: Each receive in the order of posting: its call, and the event that has its status.
+        receives: list[list[Any]] = []
+        pending: dict[int, list[Any]] = {}
+        for row in rows:
+            if row.flags & tracks.COMPLETED and row.request in pending:
+                pending.pop(row.request)[1] = row
+            elif row.request and row.call & PERSISTENT:
+                persistent[row.request] = row
+                continue
+            call = persistent.get(row.request, row) if row.flags & tracks.STARTED else row
+            if call.flags & tracks.FAILED and not call.flags & tracks.MATCHED:
+                continue
+            if call.flags & tracks.SENDS:
+                key = call.context, call.rank, call.target, call.sendtag
+                traffic = {"from": self.rank, "to": call.target, "bytes": call.nbytes}
+                yield self._arrow("s", row.start, *key) | {"args": traffic}
+            if call.flags & tracks.RECEIVES and call.request:
+                pending[call.request] = [call, None]
+                receives.append(pending[call.request])
+            elif call.flags & tracks.RECEIVES and call.flags & tracks.MATCHED:
+                receives.append([call, call])
+        for call, status in receives:
+            if status is None:  # nobody waited for it, but it keeps its place
+                self.numbers["f", call.context, call.source, self.rank, call.recvtag] += 1
+            elif status.source >= 0:
+                key = call.context, status.source, self.rank, status.recvtag
+                yield self._arrow("f", (status.end or status.start) - 1, *key)
+
+
+def _tracks_of(spool: Path) -> Iterator[tuple[Track, int, list[Any]]]:
+    """Yield each track, the number of events that it has dropped, and those that it has kept."""
+    memory = np.memmap(spool, np.uint8, "r") if spool.stat().st_size else np.empty(0, np.uint8)
+    offset = 0
+    while offset < len(memory):
+        track = Track(memory.ctypes.data + offset)
+        capacity, count = track.capacity, track.count.value
+        if not capacity:  # its process was killed while it made the spool
+            return
+        words = memory[offset + Track.SIZE :][: min(count, capacity) * Event.SIZE].view(np.int64)
+        rows = map(_Row._make, words.reshape(-1, len(_Row._fields)).tolist())
+        yield track, max(count - capacity, 0), list(rows)
+        offset += Track.SIZE + capacity * Event.SIZE
+
+
+def last_moment(spool: Path) -> int:
+    """Return the latest time in a spool, on the wall clock."""
+    moments = (
+        max(row.start, row.end) + track.clock for track, _, rows in _tracks_of(spool) for row in rows
+    )
+    return max(moments, default=0)
+
+
+def events_of(spool: Path, origin: int, present: int) -> Iterator[dict[str, Any]]:
+    """Yield the events of a spool's tracks, with times in microseconds since `origin`.
+
+    Calls that have not returned end at `present`. Both are nanoseconds on the wall clock.
+    """
+    for track, dropped, rows in _tracks_of(spool):
+        converter = _Converter(track, origin, present)
+        yield from converter.headings(dropped)
+        yield from converter.slices(rows)
+        yield from converter.arrows(rows[:-LATEST] if dropped else rows)

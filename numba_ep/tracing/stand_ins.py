@@ -1,0 +1,106 @@
+"""Gives every entry native a stand-in that records it, if tracing is on.
+
+An entry is a `nogil` native with an integer `call`, and a handle `word` or `requests`. What its
+other parameters mean is read from their names, so a new call is traced with no work of its own.
+"""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from numba_ep.buffers.buffer import Buffer
+from numba_ep.engine.comms import COMMS
+from numba_ep.engine.pools import Pool
+from numba_ep.engine.requests import REQUESTS
+from numba_ep.engine.state import Comm, Request
+from numba_ep.jit.native import NATIVES, Native, native
+from numba_ep.jit.primitives import stack
+from numba_ep.jit.records import singleton
+from numba_ep.p2p import completion, control, probes, transfers
+from numba_ep.tracing import recorder, spools
+from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
+
+#: For each index in a `Plan`, the names that its parameter may have.
+_NAMES = {
+    "dest": ("dest", "target", "target_rank", "rank"),
+    "sendtag": ("sendtag", "tag"),
+    "recvtag": ("recvtag", "tag"),
+    **{name: (name,) for name in ("word", "call", "source", "root", "status")},
+    **{name: (name,) for name in ("requests", "statuses", "found")},
+}
+_ACTIONS: dict[Any, int] = {
+    probes.probe: recorder.PROBES,
+    control.start: recorder.STARTS,
+    control.start_all: recorder.STARTS,
+    completion.complete_one: recorder.COMPLETES,
+    completion.complete_all: recorder.COMPLETES,
+    completion.complete_any: recorder.COMPLETES_ANY,
+    completion.complete_some: recorder.COMPLETES_SOME,
+}
+_ON_REQUESTS = {*_ACTIONS, control.cancel, control.free_request, probes.receive_message} - {
+    probes.probe
+}
+
+
+def _parameters(entry: Native) -> dict[str, Any]:
+    return dict(zip(inspect.signature(entry.function).parameters, entry.hints))
+
+
+def _is_entry(entry: Native) -> bool:
+    if not entry.nogil or entry.lazy:
+        return False
+    parameters = _parameters(entry)
+    return parameters.get("call") is int and ("word" in parameters or "requests" in parameters)
+
+
+def _subject(entry: Native) -> tuple[Pool, int, int]:
+    """Return the pool of an entry's handles, the size of its records, and `comm_offset`."""
+    if entry in _ON_REQUESTS:
+        return REQUESTS, Request.SIZE, 0
+    return COMMS, Comm.SIZE, 0
+
+
+def _plan(entry: Native) -> Plan:
+    parameters = _parameters(entry)
+    names, plan = list(parameters), singleton(Plan, f"plan.{entry.symbol}")
+    for field, spellings in _NAMES.items():
+        setattr(plan, field, next((names.index(n) for n in spellings if n in names), ABSENT))
+    buffers = [index for index, hint in enumerate(parameters.values()) if hint is Buffer]
+    plan.sent, plan.received = [*buffers, ABSENT, ABSENT][:2]
+    plan.function = entry.own_address()
+    plan.pool, plan.size, plan.comm_offset = _subject(entry)
+    transfer = entry.function.__module__ == transfers.__name__
+    plan.action = recorder.TRANSFERS if transfer else _ACTIONS.get(entry, recorder.OTHER)
+    return plan
+
+
+def _make_stand_in(entry: Native) -> Any:
+    plan = _plan(entry)
+
+    # Every parameter of a native is one word, and those that the caller leaves out are ignored.
+    def stand_in(
+        a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int, i: int, j: int, k: int,
+        m: int,
+    ) -> int:  # fmt: skip
+        run = stack(Invocation)
+        w = run.words
+        w[0], w[1], w[2], w[3], w[4], w[5] = a, b, c, d, e, f
+        w[6], w[7], w[8], w[9], w[10], w[11] = g, h, i, j, k, m
+        return record(plan, run)
+
+    stand_in.__name__ = entry.symbol
+    if entry.hints[-1] is bool:  # its callers have room for only a byte
+        stand_in.__annotations__ = {**stand_in.__annotations__, "return": bool}
+    return native(stand_in, alone=True)
+
+
+def entries() -> list[Native]:
+    """Return the natives that are traced."""
+    return [entry for entry in list(NATIVES.values()) if _is_entry(entry)]
+
+
+def install() -> None:
+    """Have every entry recorded, if tracing is on. No entry may have been used yet."""
+    for entry in entries() if spools.PATH else ():
+        entry.make_stand_in, entry.slot.value = _make_stand_in, 0
