@@ -215,4 +215,14 @@ def _save_in_turn(self: Any, key: Any, data: Any) -> None:
         self._save_index(overloads)
 
 
+def _rebuild_stamped(self: Any, context: Any, payload: Any) -> Any:
+    """Let the callers of a function that came from the cache inherit its stamp, as others do."""
+    result = _rebuild(self, context, payload)
+    if STAMP in (result.reload_init or ()):
+        result.library._reload_init.update(result.reload_init)
+    return result
+
+
+_rebuild = caching.CompileResultCacheImpl.rebuild
+caching.CompileResultCacheImpl.rebuild = _rebuild_stamped
 caching.IndexDataCacheFile.save = _save_in_turn

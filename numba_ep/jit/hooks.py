@@ -43,6 +43,8 @@ def _keep_store(
     store: Any, args: Any, typemap: Any, code: Any, aliases: Any, escaping: Any
 ) -> None:
     """Numba drops a store that it sees nobody read, but a window or a persistent send reads it."""
+    if not isinstance(escaping, set):  # the lowering of a parallel loop asks only for aliases
+        return
     if typemap is None or any(map(_is_ours, typemap.values())):  # before typing, nobody knows
         escaping.add(store.target.name)
 

@@ -115,14 +115,17 @@ def reduce_with_numpy(out: int, left: int, right: int, count: int, key: int) -> 
     _reduce_in_python(out, left, right, count, key)
 
 
-@callback
-def _make_reducer(operation: int, element: int) -> int:
+def load_reducer(operation: int, element: int) -> int:
+    """Compile or load a reducer. Return its address, or 0 if the pair is undefined."""
     name, dtype = OPERATIONS[operation], ELEMENTS[element]
     if name not in _RULES or not element or dtype.kind not in _RULES[name][0]:
         return 0
     lacking = (dtype["value"] if dtype.names else dtype).char in "egG"
     function: Any = reduce_with_numpy if lacking else _compiled_reducer(name, element)
     return function.address()  # type: ignore[no-any-return]
+
+
+_make_reducer = callback(load_reducer)
 
 
 class _Reducers(Record):

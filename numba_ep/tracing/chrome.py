@@ -139,7 +139,9 @@ def _tracks_of(spool: Path) -> Iterator[tuple[Track, int, list[Any]]]:
 def last_moment(spool: Path) -> int:
     """Return the latest time in a spool, on the wall clock."""
     moments = (
-        max(row.start, row.end) + track.clock for track, _, rows in _tracks_of(spool) for row in rows
+        max(row.start, row.end) + track.clock
+        for track, _, rows in _tracks_of(spool)
+        for row in rows
     )
     return max(moments, default=0)
 

@@ -43,8 +43,8 @@ class Timeline:
         finally:
             self._lock(_TURN, fcntl.F_UNLCK)
 
-    def is_in_use(self) -> bool:
-        """Tell whether a job that writes it is running. If none is, none can start until we end."""
+    def _is_in_use(self) -> bool:
+        """In our turn, tell whether a job is running. If none is, we hold `_PRESENCE` alone."""
         try:
             self._lock(_PRESENCE, fcntl.F_WRLCK, fcntl.F_OFD_SETLK)
         except (BlockingIOError, PermissionError):
@@ -54,7 +54,7 @@ class Timeline:
     def join(self) -> None:
         """Take part in the job. Its first process clears what an earlier job has left."""
         with self._turn():
-            if not self.is_in_use():
+            if not self._is_in_use():
                 shutil.rmtree(self.spools, ignore_errors=True)
                 head = f'{{"origin_ns": {time.time_ns()}, "displayTimeUnit": "ns",\n'
                 os.ftruncate(self._descriptor, 0)
@@ -70,20 +70,27 @@ class Timeline:
                 os.posix_fallocate(file.fileno(), 0, nbytes)  # or a full disk would be a SIGBUS
                 return path, mmap.mmap(file.fileno(), nbytes)
 
-    def gather(self, spools: list[Path] | None = None, *, is_over: bool = False) -> None:
-        """Move these spools into the file, unless that has been done; by default all of them.
-
-        Calls that have not returned end now, unless the job is over: then with its last event.
-        """
+    def gather(self, spools: list[Path] | None = None) -> None:
+        """Move these spools into the file, unless that has been done; by default all of them."""
         with self._turn():
-            spools = sorted(self.spools.glob("*")) if spools is None else spools
-            present = max(map(chrome.last_moment, spools), default=0) if is_over else time.time_ns()
-            for spool in spools:
-                if spool.exists():
-                    self._append(spool, present)
-                    spool.unlink()
-            with contextlib.suppress(OSError):  # others are still writing
-                self.spools.rmdir()
+            self._move(sorted(self.spools.glob("*")) if spools is None else spools, time.time_ns())
+
+    def recover(self) -> None:
+        """Gather what a job has left that was killed, and close the file."""
+        try:
+            if self.spools.exists():
+                with self._turn():
+                    spools = [] if self._is_in_use() else sorted(self.spools.glob("*"))
+                    self._move(spools, max(map(chrome.last_moment, spools), default=0))
+        finally:
+            os.close(self._descriptor)
+
+    def _move(self, spools: list[Path], present: int) -> None:
+        for spool in filter(Path.exists, spools):
+            self._append(spool, present)
+            spool.unlink()
+        with contextlib.suppress(OSError):  # others are still writing
+            self.spools.rmdir()
 
     def _append(self, spool: Path, present: int) -> None:
         with open(self._descriptor, "r+b", closefd=False) as file:

@@ -1,0 +1,206 @@
+"""`NUMBA_EP_TRACE`: what the timeline holds, however the job ends."""
+
+import json
+import signal
+from collections import Counter
+
+import pytest
+
+from harness import network
+
+HEAD = """
+import os, time
+import numpy as np
+from mpi4py import MPI
+from numba import njit
+import numba_ep as ep
+"""
+
+
+class Timeline:
+    def __init__(self, path):
+        events = json.loads(path.read_text())["traceEvents"]
+        self.tracks = {self.place(e): e["args"] for e in events if e["name"] == "thread_name"}
+        self.slices = [e for e in events if e["ph"] == "X"]
+        self.starts, self.ends = ([e for e in events if e["ph"] == phase] for phase in "sf")
+
+    @staticmethod
+    def place(event):
+        return event["pid"], event["tid"]
+
+    def of(self, track):
+        return [e for e in self.slices if self.tracks[self.place(e)]["name"] == track]
+
+    def around(self, end):
+        (found,) = (
+            e
+            for e in self.slices
+            if self.place(e) == self.place(end) and e["ts"] <= end["ts"] <= e["ts"] + e["dur"]
+        )
+        return found
+
+    def arrows(self):
+        """The slices at the two ends of each arrow. No end is loose."""
+        starts = {e["id"]: e for e in self.starts}
+        assert len(starts) == len(self.starts)
+        assert sorted(starts) == sorted(e["id"] for e in self.ends)
+        return [(self.around(starts[e["id"]]), self.around(e)) for e in self.ends]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "trace.json"
+
+
+@pytest.fixture
+def traced(launch, path):
+    def run(program, env=None, **options):
+        launch(HEAD + program, env={"NUMBA_EP_TRACE": path, **(env or {})}, **options)
+        assert [*path.parent.iterdir()] == [path]
+        return Timeline(path)
+
+    return run
+
+
+EVERY_WAY = """
+def talk(comm):
+    right, left = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    room, status = np.empty(100), ep.Status()
+    comm.Sendrecv(np.ones(1), right, 1, room, ep.ANY_SOURCE, ep.ANY_TAG, status)
+    assert (status.source, status.tag, status.Get_count(ep.DOUBLE)) == (left, 1, 1)
+    comm.Barrier()
+    first, second = comm.Irecv(np.empty(9)), comm.Irecv(np.empty(9), left, 2)
+    comm.Send(np.ones(2), right, 2)
+    comm.Issend(np.ones(3), right, 2).Wait()
+    while not second.Test():
+        pass
+    assert ep.Request.Waitany([second, first], status) == 1 and status.Get_count(ep.DOUBLE) == 2
+    unwanted = comm.Irecv(room, left, 3)
+    unwanted.Cancel()
+    unwanted.Wait()
+    comm.Barrier()
+    requests = [comm.Recv_init(room, left, 3), comm.Send_init(np.ones(4), right, 3)]
+    for _ in range(2):
+        ep.Prequest.Startall(requests)
+        ep.Request.Waitall(requests)
+    comm.Send(np.ones(5), right, 4)
+    comm.Mprobe(tag=4).Recv(room)
+    comm.Send((room, 6, ep.DOUBLE), right, 5)
+    assert len(ep.Request.Waitsome([comm.Irecv(room, tag=5)])) == 1
+    comm.Send(room, ep.PROC_NULL)
+    comm.Bcast(room, 1)
+"""
+
+
+@pytest.mark.parametrize("layout", ["compiled", "shm", "tcp"])
+def test_calls_and_arrows(traced, layout):
+    if layout == "compiled":
+        timeline = traced(EVERY_WAY + "ep.run(njit(talk), endpoints=4)")
+    else:
+        env = network() if layout == "tcp" else None
+        timeline = traced(EVERY_WAY + "ep.run(talk, endpoints=2)", env, processes=2)
+    assert sorted(t["name"] for t in timeline.tracks.values()) == [f"rank {r}" for r in range(4)]
+    details = {e["name"]: e["args"] for e in timeline.of("rank 0")}
+    assert details["Issend"] == {"peer": 1, "tag": 2, "bytes": 24}
+    assert details["Irecv"] == {"peer": "any", "tag": 5, "bytes": 800}
+    assert details["Sendrecv"]["received peer"] == 3
+    assert details["Bcast"] == {"root": 1, "bytes": 800}
+    pairs = Counter((a["name"], a["args"].get("bytes"), b["name"]) for a, b in timeline.arrows())
+    assert pairs == {
+        ("Sendrecv", 8, "Sendrecv"): 4,
+        ("Send", 16, "Waitany"): 4,
+        ("Issend", 24, "Test"): 4,
+        ("Startall", None, "Waitall"): 8,
+        ("Send", 40, "Mprobe"): 4,
+        ("Send", 48, "Waitsome"): 4,
+    }
+    for send, receive in timeline.arrows():
+        assert send["ts"] <= receive["ts"] + receive["dur"]
+        ranks = [int(timeline.tracks[timeline.place(e)]["name"][-1]) for e in (send, receive)]
+        assert ranks[1] == (ranks[0] + 1) % 4
+
+
+def test_several_teams_and_an_ordinary_communicator_replace_an_old_file(traced, path):
+    path.write_text("an earlier job's")
+    program = """
+def swap(comm):
+    comm.sendrecv("hello", comm.size - 1 - comm.rank)
+with ep.create_endpoints(MPI.COMM_WORLD.rank * 2) as outer:
+    ep.run(swap, endpoints=2, parent=MPI.COMM_SELF)
+    ep.run(swap, endpoints=1)
+    outer.run(swap)
+ep.Comm(MPI.COMM_WORLD).Barrier()
+ep.create_endpoints(1).run(swap)  # never freed
+"""
+    timeline = traced(program, processes=2)
+    assert len(timeline.tracks) == 12 and len(timeline.arrows()) == 10
+    assert [e["name"] for e in timeline.of("MPI library")] == ["Barrier"] * 2
+
+
+def test_a_full_track_keeps_its_first_and_last_calls(traced):
+    program = """
+def chatter(comm):
+    for tag in range(5000):
+        comm.Sendrecv_replace(np.ones(1), 0, tag)
+ep.run(chatter, endpoints=1)
+"""
+    timeline = traced(program, {"NUMBA_EP_TRACE_EVENTS": 200})
+    assert [e["args"]["tag"] for e in timeline.slices] == [*range(136), *range(4936, 5000)]
+    assert timeline.tracks[0, 0]["dropped"] == 4800 and len(timeline.arrows()) == 136
+
+
+def test_a_deadlock(traced):
+    program = "ep.run(lambda comm: comm.Recv(np.ones(1), 1 - comm.rank, 7), endpoints=2)"
+    timeline = traced(program, check=False)
+    assert [e["args"] for e in timeline.slices] == [
+        {"peer": peer, "tag": 7, "bytes": 8, "outcome": "raised"} for peer in (1, 0)
+    ]
+
+
+@pytest.mark.parametrize("handler", ["raise", "time.sleep(60)"], ids=["uncaught", "caught"])
+def test_an_exception_that_aborts_other_processes(traced, handler):
+    program = f"""
+def work(comm):
+    if comm.rank:
+        comm.Sendrecv(np.ones(1), 0, 1, np.ones(1), 0, 2)
+    comm.Recv(np.ones(1))
+    raise KeyError
+try:
+    ep.run(work, endpoints=1)
+except KeyError:
+    {handler}
+"""
+    timeline = traced(program, processes=2, check=False)
+    assert [e["args"].get("outcome") for e in timeline.of("rank 1")] == ["unfinished"]
+    assert [(a["name"], b["name"]) for a, b in timeline.arrows()] == [("Sendrecv", "Recv")]
+
+
+def test_report_recovers_a_job_that_was_killed(launch, path):
+    program = """
+def work(comm):
+    if comm.rank:
+        comm.Ssend(np.ones(1), 0, 9)
+    comm.Probe()
+    os.kill(os.getpid(), 9)
+ep.run(work, endpoints=2)
+"""
+    env = {"NUMBA_EP_TRACE": path}
+    assert launch(HEAD + program, env=env, check=False).returncode == -signal.SIGKILL
+    output = launch(["-m", "numba_ep", "report", path], env=env).stdout
+    assert "rank 1 ended in Ssend" in output and "tag 9" in output
+    assert len(Timeline(path).slices) == 2 and [*path.parent.iterdir()] == [path]
+
+
+def test_a_path_that_cannot_be_written_is_refused_at_once(launch, path):
+    env = {"NUMBA_EP_TRACE": path / "missing" / "trace.json"}
+    job = launch(HEAD + "ep.create_endpoints(1)", env=env, check=False)
+    assert job.returncode and "NUMBA_EP_TRACE cannot be written" in job.stderr
+
+
+def test_nothing_stands_in_when_it_is_off(launch):
+    program = """
+from numba_ep.jit.native import NATIVES
+ep.run(lambda comm: comm.Barrier(), endpoints=2)
+print(sum(native.slot.value != native._code for native in NATIVES.values()), os.listdir())
+"""
+    assert launch(HEAD + program, env={"NUMBA_EP_TRACE": ""}).stdout == "0 ['program.py']\n"
