@@ -36,6 +36,11 @@ def test_info(launch, processes):
     assert rows == ["0", "1"][: processes or 1]
 
 
+def test_info_names_what_is_wrong_with_the_launch(launch):
+    foreign = {"mpich": "OMPI_COMM_WORLD_SIZE", "openmpi": "PMI_SIZE"}[library()]
+    assert "Problem: the mpiexec of" in launch([*COMMAND, "info"], env={foreign: 4}).stdout
+
+
 def test_report(launch, tmp_path):
     trace, images = tmp_path / "trace.json", [tmp_path / "calls.png", tmp_path / "bytes.png"]
     launch(LATE, env={"NUMBA_EP_TRACE": trace})

@@ -6,7 +6,6 @@ import itertools
 import os
 import platform
 
-import llvmlite
 import mpi4py
 import numba
 import numpy as np
@@ -15,6 +14,7 @@ from mpi4py import MPI
 import numba_ep
 from numba_ep.commands.tables import print_table, size
 from numba_ep.jit import cache
+from numba_ep.launch.checks import launch_problems
 from numba_ep.launch.placement import fair_share
 
 _THREAD_LEVELS = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
@@ -48,7 +48,7 @@ def _facts() -> list[tuple[str, str]]:
     settings = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("NUMBA_")]
     return [
         ("Python", f"{platform.python_version()} on {platform.machine()}"),
-        *((m.__name__, m.__version__) for m in (numba_ep, numba, llvmlite, np, mpi4py)),
+        *((m.__name__, m.__version__) for m in (numba_ep, numba, np, mpi4py)),
         ("MPI library", f"{library} {'.'.join(map(str, version))}"),
         ("thread level", f"THREAD_{level}"),
         ("threading layer", _threading_layer()),
@@ -64,8 +64,14 @@ def show() -> None:
     count = fair_share(cores, machine.allgather(cores))
     machine.Free()
     rows = world.gather((world.rank, MPI.Get_processor_name(), _ranges(cores), count))
-    if rows is None:
+    problems = world.gather(launch_problems())
+    if rows is None or problems is None:
         return
     print_table(_facts(), "<<")
     print()
     print_table([("process", "machine", "cores", "endpoints"), *rows], "><<>")
+    print()
+    for problem in dict.fromkeys(itertools.chain(*problems)):
+        print(f"Problem: {problem}.")
+    if not any(problems):
+        print("No problem was found with the launch.")

@@ -123,7 +123,7 @@ def compile_unit(exported: list[Any]) -> tuple[list[str], bytes]:
     """Return the symbols that these natives need from other units, and their object code."""
     codegen = _codegen()
     module = binding.parse_assembly(str(codegen._create_empty_module("unit")))
-    included, needed, libraries = list(exported), {}, {}
+    included, needed, libraries = list(exported), dict[str, None](), {}
     for native in included:  # grows as it goes
         lowered = _lower(native)
         module.link_in(binding.parse_assembly(lowered.text))

@@ -92,7 +92,7 @@ def _make_stand_in(entry: Native) -> Any:
     stand_in.__name__ = entry.symbol
     if entry.hints[-1] is bool:  # its callers have room for only a byte
         stand_in.__annotations__ = {**stand_in.__annotations__, "return": bool}
-    return native(stand_in, alone=True)
+    return native(alone=True)(stand_in)
 
 
 def entries() -> list[Native]:
