@@ -1,6 +1,7 @@
 """The Numba types of the handles, for signatures, typed containers and the fields of jitclasses."""
 
 from numba_ep.interface.base import CommBase
+from numba_ep.interface.group import Group
 from numba_ep.interface.message import Message
 from numba_ep.interface.op import Op
 from numba_ep.interface.request import Request
@@ -8,6 +9,7 @@ from numba_ep.interface.status import status_type
 from numba_ep.launch.team import Team
 
 comm = CommBase.numba_type
+group = Group.numba_type
 message = Message.numba_type
 op = Op.numba_type
 request = Request.numba_type

@@ -94,21 +94,22 @@ def _barrier(comm: Comm) -> int:
 @native
 def _as_part_of_call(
     comm: Comm, inner: int, sent: Buffer, received: Buffer, root: int, op: int
-) -> None:
-    """Do a blocking collective under the name of the call in progress."""
+) -> int:
+    """Do a collective under the name of the call in progress. Return its request, or 0."""
     outer = comm.call
     options = (1 << CALL_OPTION_BITS) - 1
     comm.call = inner if comm.foreign else outer & ~options | inner & options
     if inner == _BARRIER:
-        _barrier(comm)
+        request = _barrier(comm)
     else:
-        _start(comm, sent, received, root, op, NULL, NULL)
+        request = _start(comm, sent, received, root, op, NULL, NULL)
     comm.call = outer
+    return request
 
 
 @native
 def barrier_within(comm: Comm) -> None:
-    """A barrier, as a part of the call in progress. So are the next three."""
+    """A barrier, as a part of the call in progress. So are the next four."""
     _as_part_of_call(comm, _BARRIER, NULL, NULL, 0, 0)
 
 
@@ -118,6 +119,14 @@ def broadcast_within(comm: Comm, data: int, nbytes: int, root: int) -> None:
     buffer = uninitialised(Buffer)
     set_bytes(buffer, data, nbytes)
     _as_part_of_call(comm, _BCAST, buffer, buffer, root, 0)
+
+
+@native
+def start_broadcast_within(comm: Comm, data: int, nbytes: int, root: int) -> int:
+    """Start to broadcast bytes among endpoints, and return the request."""
+    buffer = uninitialised(Buffer)
+    set_bytes(buffer, data, nbytes)
+    return _as_part_of_call(comm, _BCAST | HELD, buffer, buffer, root, 0)
 
 
 @native

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.engine.comms import enter, find_comm
+from numba_ep.engine.comms import COMMS, enter, find_comm
+from numba_ep.engine.pools import SHORT_MASK, find_short
 from numba_ep.engine.rankmaps import node_size
 from numba_ep.engine.state import Comm, RankMap
 from numba_ep.errors import NO_TOPOLOGY, call, fail, problem
 from numba_ep.jit.native import native
+from numba_ep.libmpi import UNDEFINED
 
 _RANK, _SIZE, _IS_INTER = call("Get_rank"), call("Get_size"), call("Is_inter")
 _PROCESS, _LOCAL_RANK, _LOCAL_SIZE = call("process"), call("local_rank"), call("local_size")
 _RANK_MAP, _DEGREES = call("rank_map"), call("degrees")
+_REMOTE_SIZE, _TOPOLOGY = call("Get_remote_size"), call("Get_topology")
+_NEEDS_INTRA = problem(MPI.ERR_COMM, "this is an intercommunicator; Merge gives one of one group")
+_NEEDS_INTER = problem(MPI.ERR_COMM, "this is not an intercommunicator")
 _NO_MAP = problem(MPI.ERR_COMM, "an ordinary communicator has no rank map; each rank is a process")
 
 
@@ -91,3 +96,50 @@ def degrees_of(word: int, outgoing: bool) -> int:
     if not comm.neighbours:
         fail(comm, NO_TOPOLOGY)
     return comm.neighbours.destination_count if outgoing else comm.neighbours.source_count
+
+
+@native
+def require_intra(comm: Comm) -> None:
+    """Raise on an intercommunicator."""
+    if comm.is_inter:
+        fail(comm, _NEEDS_INTRA)
+
+
+@native
+def require_inter(comm: Comm) -> None:
+    """Raise on an intracommunicator."""
+    if not comm.is_inter:
+        fail(comm, _NEEDS_INTER)
+
+
+@native
+def remote_size_of(word: int) -> int:
+    """`Get_remote_size`."""
+    comm = enter(word, _REMOTE_SIZE)
+    require_inter(comm)
+    return comm.peer_count
+
+
+@native
+def is_ordinary(word: int) -> bool:
+    """Tell whether a communicator is the library's."""
+    return enter(word, _SIZE).foreign != 0
+
+
+@native
+def topology_of(word: int) -> int:
+    """`Get_topology`."""
+    edges = enter(word, _TOPOLOGY).neighbours
+    return edges.kind if edges else UNDEFINED
+
+
+@native
+def comm_to_int(word: int) -> int:
+    """`toint`."""
+    return live_comm(word) & SHORT_MASK
+
+
+@native
+def comm_from_int(short: int) -> int:
+    """`fromint`."""
+    return find_short(COMMS, Comm.SIZE, short)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
+from numba_ep.buffers.buffer import Words
 from numba_ep.engine.pools import CAPACITY, find, new_pool, take
-from numba_ep.engine.state import Comm, Context, Endpoint, RankMap
+from numba_ep.engine.state import Comm, Context, Endpoint, Neighbours, RankMap
 from numba_ep.errors import fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import store_relaxed, zero_bytes
+from numba_ep.jit.primitives import copy_bytes, store_relaxed, zero_bytes
+from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate_zeroed
 
 COMMS = new_pool("comms")
+_CART = MPI.CART
 _NULL = problem(MPI.ERR_COMM, "the communicator is null, or it or its team has been freed")
 _TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another communicator; a process can have {0}")
 
@@ -46,18 +49,17 @@ def blank_comm(endpoint: Endpoint, call: int) -> Comm:
 
 
 @native
-def new_context(id: int, group: RankMap, remote: RankMap, users: int) -> Context:
+def new_context(group: RankMap, remote: RankMap, users: int) -> Context:
     """Return a context for `users` local endpoints. It takes over one use of each map."""
     context = Context(allocate_zeroed(Context.SIZE))
     store_relaxed(context.references, users)
-    context.id = id
     context.group = group
     context.remote = remote
     return context
 
 
 @native
-def new_comm(endpoint: Endpoint, context: Context, rank: int, call: int) -> Comm:
+def new_comm(endpoint: Endpoint, context: Context, id: int, rank: int, call: int) -> Comm:
     """Return an endpoint's communicator on a context. It takes over one of the references."""
     comm = blank_comm(endpoint, call)
     peers = context.remote if context.remote else context.group
@@ -65,7 +67,40 @@ def new_comm(endpoint: Endpoint, context: Context, rank: int, call: int) -> Comm
     comm.size = context.group.size
     comm.is_inter = context.remote.address != 0
     comm.context = context
-    comm.id = context.id
+    comm.id = id
     comm.peers = peers.rows
     comm.peer_count = peers.size
     return comm
+
+
+@native
+def new_neighbours(kind: int, sources: int, destinations: int, details: int) -> Neighbours:
+    """Return a zeroed topology with room for so many of each."""
+    edges = Neighbours(allocate_zeroed(Neighbours.SIZE + 8 * (sources + destinations + details)))
+    edges.kind, edges.is_grid = kind, kind == _CART
+    edges.source_count, edges.destination_count, edges.detail_count = sources, destinations, details
+    edges.sources = Int64s(edges[1].address)
+    edges.destinations = Int64s(edges.sources.address + 8 * sources)
+    edges.details = Int64s(edges.destinations.address + 8 * destinations)
+    return edges
+
+
+@native
+def copy_neighbours(edges: Neighbours) -> Neighbours:
+    """Return a copy of a topology."""
+    copy = new_neighbours(
+        edges.kind, edges.source_count, edges.destination_count, edges.detail_count
+    )
+    count = edges.source_count + edges.destination_count + edges.detail_count
+    copy_bytes(copy.sources.address, edges.sources.address, 8 * count)
+    return copy
+
+
+@native
+def set_topology(word: int, kind: int, sources: Words, destinations: Words, details: Words) -> None:
+    """Give a new communicator its topology."""
+    edges = new_neighbours(kind, sources.length, destinations.length, details.length)
+    copy_bytes(edges.sources.address, sources.items.address, 8 * sources.length)
+    copy_bytes(edges.destinations.address, destinations.items.address, 8 * destinations.length)
+    copy_bytes(edges.details.address, details.items.address, 8 * details.length)
+    find_comm(word).neighbours = edges

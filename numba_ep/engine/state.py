@@ -340,14 +340,13 @@ class Context(Record):
     """What the endpoints of one process share of a communicator."""
 
     references: Atomic
-    #: Even, and the same on all ranks. Collectives use `id + 1`.
-    id: int
     group: RankMap
     #: The other group of an intercommunicator.
     remote: RankMap
-    #: For the collectives, and for the topologies: each one block of memory, which it owns.
+    #: Both groups of an intercommunicator, in an order on which they agree.
+    both: RankMap
+    #: For the collectives: one block of memory, which it owns.
     board: Atomic
-    topology: int
 
 
 class Neighbours(Record):
@@ -359,6 +358,12 @@ class Neighbours(Record):
     destinations: Int64s
     #: 1 for a Cartesian topology, whose edges come in pairs of opposite directions.
     is_grid: int
+    #: CART, GRAPH or DIST_GRAPH.
+    kind: int
+    #: A grid's sizes, then its periods. A graph's `index`, then its `edges`. For a distributed
+    #: graph, 1 if it has weights, then those of the sources and of the destinations.
+    details: Int64s
+    detail_count: int
 
 
 class Comm(Site):
@@ -367,9 +372,12 @@ class Comm(Site):
     #: Whether it is an ordinary communicator, which has `handle` and no `context`.
     foreign: Int8
     is_inter: Int8
+    #: Whether Python keeps attributes, hints or a name for it.
+    has_notes: Int8
     endpoint: Endpoint
-    #: The context's id, and the ranks that messages can go to.
+    #: Even, and the same on all ranks. Collectives use `id + 1`.
     id: int
+    #: The ranks that messages can go to.
     peers: Row
     peer_count: int
     size: int
@@ -383,6 +391,8 @@ class Comm(Site):
     meetings: int
     sequence: int
     persistents: int
+    #: How many times `Idup` has been called on it.
+    idups: int
 
 
 class Process(Record):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,7 +11,14 @@ from mpi4py import MPI
 
 from numba_ep.communicators import queries
 from numba_ep.engine.state import RankMap
-from numba_ep.jit.handles import Handle, allocating_method, method, new_word_type, wrap
+from numba_ep.jit.handles import (
+    Handle,
+    allocating_method,
+    method,
+    new_word_type,
+    word_function,
+    wrap,
+)
 from numba_ep.jit.views import array_viewer
 from numba_ep.kernels.ranks import ROW
 from numba_ep.passthrough import comms
@@ -27,12 +35,27 @@ def word_of(comm: Any) -> int:
     raise TypeError(f"expected a communicator, not {type(comm).__name__}")
 
 
+def or_mpi4py(function: Any) -> Any:
+    """On an ordinary communicator, call mpi4py's method, which its peers will be calling too."""
+
+    @functools.wraps(function)
+    def choose(self: CommBase, *args: Any, **keywords: Any) -> Any:
+        library = self._library
+        if library is None:
+            return function(self, *args, **keywords)
+        return getattr(library, function.__name__)(*args, **keywords)
+
+    return choose
+
+
 class CommBase(Handle):
     """The root of the communicator classes. `rebuild(CommBase, word)` gives the right one."""
 
     __slots__ = ()
     #: Set once all the classes exist: returns the class for a handle.
     _class_of: ClassVar[Callable[[int], Any]]
+    #: Likewise: returns `Intercomm` or `Intracomm`, given whether it is the former.
+    _plain_class: ClassVar[Callable[[bool], Any]]
 
     @classmethod
     def _from_word(cls, word: int) -> Any:
@@ -104,3 +127,5 @@ CommBase.numba_type = new_word_type(
     live=queries.live_comm,
     drops_gil=True,
 )
+#: `word_of`, for a method that compiles.
+comm_word = word_function(CommBase.numba_type, "a communicator")

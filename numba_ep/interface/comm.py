@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_ep.communicators import queries
-from numba_ep.interface.base import CommBase, word_of
+from mpi4py import MPI
+
+from numba_ep.communicators import bridges, groups, queries, splitting
+from numba_ep.interface.attributes import Attributes
+from numba_ep.interface.base import CommBase, comm_word, word_of
 from numba_ep.interface.buffering import Buffering
+from numba_ep.interface.derivation import Derivation
+from numba_ep.interface.group import Group, group_word
 from numba_ep.interface.movement import NeighborMovement
 from numba_ep.interface.objects import NeighborObjects, ObjectCollectives, ObjectScans
 from numba_ep.interface.p2p_objects import PointToPointObjects
 from numba_ep.interface.reductions import Reductions, Scans
+from numba_ep.interface.scope import REFUSED_METHODS, refused
 from numba_ep.interface.typed_blocks import NeighborTypedBlocks, TypedBlocks
-from numba_ep.jit.handles import compile_methods, wrap
+from numba_ep.jit.handles import compile_methods, method, wrap
 
 
 class Comm(
@@ -21,6 +27,8 @@ class Comm(
     ObjectCollectives,
     Reductions,
     TypedBlocks,
+    Derivation,
+    Attributes,
 ):
     """One endpoint's communicator. `Comm(mpi_comm)` wraps one of mpi4py's."""
 
@@ -36,6 +44,20 @@ class Intracomm(Comm, Scans, ObjectScans):
 
     __slots__ = ()
 
+    @method
+    def Create_group(self, group: Group, tag: int = 0) -> Intracomm:
+        """As `Create`, but only the members of the group call it."""
+        return wrap(Intracomm, splitting.create_group(self._word, group_word(group), tag))
+
+    @method
+    def Create_intercomm(
+        self, local_leader: int, peer_comm: Comm, remote_leader: int, tag: int = 0
+    ) -> Intercomm:
+        """Connect this group to another, whose leader the local one reaches on `peer_comm`."""
+        peer = comm_word(peer_comm)
+        word = bridges.create_intercomm(self._word, local_leader, peer, remote_leader, tag)
+        return wrap(Intercomm, word)
+
 
 class Topocomm(Intracomm, NeighborMovement, NeighborObjects, NeighborTypedBlocks):
     """An intracommunicator with a topology."""
@@ -48,13 +70,37 @@ class Intercomm(Comm):
 
     __slots__ = ()
 
+    @method
+    def Get_remote_group(self) -> Group:
+        """Return the other group."""
+        return wrap(Group, groups.get_group(self._word, True))
+
+    @method
+    def Get_remote_size(self) -> int:
+        """Return the number of ranks in the other group."""
+        return queries.remote_size_of(self._word)
+
+    remote_group, remote_size = property(Get_remote_group), property(Get_remote_size)
+
+    @method
+    def Merge(self, high: bool = False) -> Intracomm:
+        """Return the communicator of both groups. That which says `high` comes last."""
+        return wrap(Intracomm, bridges.merge(self._word, high))
+
+
+def _plain_class(is_inter: bool) -> type[Comm]:
+    return Intercomm if is_inter else Intracomm
+
 
 def _class_of(word: int) -> type[Comm]:
     if not queries.live_comm(word):
         return Comm
-    return Intercomm if queries.is_inter(word) else Intracomm
+    return _plain_class(queries.is_inter(word))
 
 
-CommBase._class_of = _class_of
+CommBase._class_of, CommBase._plain_class = _class_of, _plain_class
+for _name in " ".join(REFUSED_METHODS.values()).split():
+    if hasattr(MPI.Intracomm, _name) or hasattr(MPI.Intercomm, _name):
+        setattr(Comm, _name, refused(_name))
 compile_methods(CommBase.numba_type, Topocomm, Intercomm)
 COMM_NULL = Comm()

@@ -15,7 +15,7 @@ from numba_ep.collectives import calls
 from numba_ep.collectives.entry import any_collective, collective, shadow_of
 from numba_ep.communicators.queries import degrees_of, peer_count_of
 from numba_ep.interface import scalars
-from numba_ep.interface.base import CommBase
+from numba_ep.interface.base import CommBase, or_mpi4py
 from numba_ep.interface.movement import Movement
 from numba_ep.interface.op import SUM
 from numba_ep.interface.p2p_objects import PointToPointObjects
@@ -33,19 +33,6 @@ _KINDS = {
     "neighbor_allgather": calls.NEIGHBOR_ALLGATHER, "neighbor_alltoall": calls.NEIGHBOR_ALLTOALL,
 }  # fmt: skip
 _CALLS = {name: errors.call(name, kind << calls.KIND_SHIFT) for name, kind in _KINDS.items()}
-
-
-def _or_mpi4py(function: Any) -> Any:
-    """On an ordinary communicator, call mpi4py's method, which its peers will be calling too."""
-
-    @functools.wraps(function)
-    def choose(self: CommBase, *args: Any, **keywords: Any) -> Any:
-        library = self._library
-        if library is None:
-            return function(self, *args, **keywords)
-        return getattr(library, function.__name__)(*args, **keywords)
-
-    return choose
 
 
 def _move(
@@ -129,38 +116,38 @@ class ObjectCollectives(Movement):
     barrier = Movement.Barrier
 
     @compiled_as(scalars.bcast)
-    @_or_mpi4py
+    @or_mpi4py
     def bcast(self, obj: Any, root: int = 0) -> Any:
         """Return the root's object."""
         return _broadcast(self, obj, root)
 
     @compiled_as(scalars.gather)
-    @_or_mpi4py
+    @or_mpi4py
     def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
         """Return the objects of all ranks on the root, and None elsewhere."""
         incoming = peer_count_of(self._word) if is_root(self, root) else 0
         return _move(self, "gather", [sendobj] if root >= 0 else [], incoming, root) or None
 
-    @_or_mpi4py
+    @or_mpi4py
     def scatter(self, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
         """Return this rank's item of the root's sequence."""
         items = _each("scatter", sendobj, peer_count_of(self._word)) if is_root(self, root) else []
         return _move(self, "scatter", items, 1, root)[0]
 
     @compiled_as(scalars.allgather)
-    @_or_mpi4py
+    @or_mpi4py
     def allgather(self, sendobj: Any) -> list[Any]:
         """Return the objects of all ranks."""
         return _move(self, "allgather", [sendobj], peer_count_of(self._word))
 
-    @_or_mpi4py
+    @or_mpi4py
     def alltoall(self, sendobj: Sequence[Any]) -> list[Any]:
         """Send item i to rank i, and return what each rank has sent."""
         peers = peer_count_of(self._word)
         return _move(self, "alltoall", _each("alltoall", sendobj, peers), peers)
 
     @compiled_as(scalars.reduce)
-    @_or_mpi4py
+    @or_mpi4py
     def reduce(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM, root: int = 0) -> Any:
         """Return the combination of all ranks' objects on the root, and None elsewhere."""
         if self.is_inter or not 0 <= root < self.size:  # which `gather` refuses
@@ -173,7 +160,7 @@ class ObjectCollectives(Movement):
         return value if self.rank == root else None
 
     @compiled_as(scalars.allreduce)
-    @_or_mpi4py
+    @or_mpi4py
     def allreduce(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM) -> Any:
         """Return the combination of all ranks' objects."""
         if self.is_inter:
@@ -187,14 +174,14 @@ class ObjectScans(CommBase):
     __slots__ = ()
 
     @compiled_as(scalars.scan)
-    @_or_mpi4py
+    @or_mpi4py
     def scan(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM) -> Any:
         """Return the combination of the objects of the ranks up to this one."""
         prefix = _prefix(self, scalars.SCAN_CALL, sendobj, op)
         return functools.reduce(op, [*prefix, loads(dumps(sendobj))])
 
     @compiled_as(scalars.exscan)
-    @_or_mpi4py
+    @or_mpi4py
     def exscan(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM) -> Any:
         """Return the combination of the objects of the ranks before this one; None on rank 0."""
         return next(iter(_prefix(self, scalars.EXSCAN_CALL, sendobj, op)), None)
@@ -205,12 +192,12 @@ class NeighborObjects(CommBase):
 
     __slots__ = ()
 
-    @_or_mpi4py
+    @or_mpi4py
     def neighbor_allgather(self, sendobj: Any) -> list[Any]:
         """Send an object to every neighbour, and return what each has sent."""
         return _move(self, "neighbor_allgather", [sendobj], degrees_of(self._word, False))
 
-    @_or_mpi4py
+    @or_mpi4py
     def neighbor_alltoall(self, sendobj: Sequence[Any]) -> list[Any]:
         """Send an item to each neighbour, and return what each has sent."""
         items = _each("neighbor_alltoall", sendobj, degrees_of(self._word, True))

@@ -6,6 +6,8 @@ from typing import Any
 
 from mpi4py import MPI
 
+from numba_ep import errors
+
 _USE_MPI4PY = "use mpi4py for it, from one thread of each process"
 #: What is out of scope, and what to use.
 ELSEWHERE = {
@@ -21,6 +23,20 @@ ELSEWHERE = {
         _USE_MPI4PY,
     ),
 }  # fmt: skip
+#: What to use in place of each method that is out of scope.
+REFUSED_METHODS = {
+    ELSEWHERE["Errhandler"]: "Create_errhandler Get_errhandler Set_errhandler Call_errhandler",
+    _USE_MPI4PY: "Spawn Spawn_multiple Accept Connect Disconnect Join Get_parent",
+    "a failed endpoint ends its team: catch the exception from run, and make a new team": (
+        "Revoke Is_revoked Get_failed Ack_failed Agree Iagree Shrink Ishrink"
+    ),
+    "each thread is a rank that sends its own part: use Send_init and Recv_init": (
+        "Psend_init Precv_init"
+    ),
+    "there are no sessions: use Get_group, Create_group and Create_intercomm": (
+        "Create_from_group Create_from_groups Create_from_session_pset"
+    ),
+}
 SHARED = frozenset(name for name in vars(MPI) if not name.startswith("_")) - ELSEWHERE.keys()
 
 
@@ -31,3 +47,14 @@ def from_mpi4py(name: str) -> Any:
     if name not in SHARED:
         raise AttributeError(f"module 'numba_ep' has no attribute {name!r}")
     return getattr(MPI, name)
+
+
+def refused(name: str) -> Any:
+    """Return a method that is out of scope: it raises an error that says what to use."""
+    advice = next(advice for advice, names in REFUSED_METHODS.items() if name in names.split())
+
+    def refuse(*args: Any, **keywords: Any) -> None:
+        raise errors.Exception(MPI.ERR_UNSUPPORTED_OPERATION, f"numba_ep has no {name}; {advice}")
+
+    refuse.__doc__ = f"Out of scope; {advice}."
+    return staticmethod(refuse)

@@ -7,6 +7,7 @@ change from run to run, so they are read from `HANDLES`.
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Annotated, Any
 
 import mpi4py
@@ -76,6 +77,11 @@ def copy_status(address: int) -> MPI.Status:
 class _Handles(Record):
     byte: int
     comm_null: int
+    comm_self: int
+    comm_world: int
+    world_group: int
+    world_rank: int
+    world_size: int
     request_null: int
     message_null: int
     info_null: int
@@ -89,3 +95,12 @@ HANDLES.request_null = handle_of(MPI.REQUEST_NULL)
 HANDLES.message_null = handle_of(MPI.MESSAGE_NULL)
 HANDLES.info_null = handle_of(MPI.INFO_NULL)
 HANDLES.in_place = ctypes.c_int64(int(MPI.IN_PLACE)).value
+HANDLES.comm_self = handle_of(MPI.COMM_SELF)
+HANDLES.comm_world = handle_of(MPI.COMM_WORLD)
+
+
+@functools.cache
+def load_world() -> None:
+    """Fill in what `HANDLES` has about COMM_WORLD's group, which needs MPI to have started."""
+    HANDLES.world_group = handle_of(MPI.COMM_WORLD.Get_group())
+    HANDLES.world_rank, HANDLES.world_size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size

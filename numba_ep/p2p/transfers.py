@@ -53,14 +53,14 @@ TAG_UB = 2**31 - 1
 NOBODY = -1
 _FLAGS = SYNCHRONOUS | BUFFERED | PERSISTENT | HELD | GROWS
 _BAD_RANK = problem(MPI.ERR_RANK, "rank {0} is not one of the {1} that it can reach")
-_BAD_TAG = problem(MPI.ERR_TAG, f"tag {{0}} is not from 0 to {TAG_UB}")
+BAD_TAG = problem(MPI.ERR_TAG, f"tag {{0}} is not from 0 to {TAG_UB}")
 
 
 @native(inline=True)
 def destination(comm: Comm, dest: int, tag: int) -> int:
     """Check where a message goes. Return that rank of the team, or NOBODY."""
     if not 0 <= tag <= TAG_UB:
-        fail(comm, _BAD_TAG, tag)
+        fail(comm, BAD_TAG, tag)
     if 0 <= dest < comm.peer_count:
         return endpoint_at(comm.peers, comm.peer_count, dest)
     if dest != PROC_NULL:
@@ -72,7 +72,7 @@ def destination(comm: Comm, dest: int, tag: int) -> int:
 def pattern_mask(comm: Comm, source: int, tag: int) -> int:
     """Check what a receive or a probe asks for, and return its mask."""
     if not 0 <= tag <= TAG_UB and tag != ANY_TAG:
-        fail(comm, _BAD_TAG, tag)
+        fail(comm, BAD_TAG, tag)
     if not 0 <= source < comm.peer_count and source != ANY_SOURCE and source != PROC_NULL:
         fail(comm, _BAD_RANK, source, comm.peer_count)
     return match_mask(source == ANY_SOURCE, tag == ANY_TAG)

@@ -12,14 +12,14 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
-from numba_ep.engine.comms import COMMS, blank_comm, find_comm
+from numba_ep.engine.comms import COMMS, blank_comm, find_comm, set_topology
 from numba_ep.engine.pools import give_back
-from numba_ep.engine.state import Comm, Endpoint, Inbox, Neighbours, Team
+from numba_ep.engine.state import Comm, Endpoint, Inbox, Team
 from numba_ep.engine.waiting import SPINS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.records import singleton
-from numba_ep.jit.system import allocate_zeroed, free
+from numba_ep.jit.system import free
 from numba_ep.kernels.elements import load_datatypes
 
 LIBRARY = singleton(Endpoint, "library_endpoint")
@@ -50,7 +50,17 @@ def library_handle(word: int) -> int:
 @functools.cache
 def _keyval() -> int:
     load_datatypes()
+    libmpi.load_world()
     return MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, word: forget_comm(word))
+
+
+def _copy_topology(word: int, comm: Any) -> None:
+    if comm.topology == MPI.DIST_GRAPH:
+        weights = comm.Get_dist_neighbors()[2]
+        details = [1, *weights[0], *weights[1]] if weights else [0]
+    else:
+        details = [*comm.Get_topo()[0], *comm.Get_topo()[1]]
+    set_topology(word, comm.topology, *comm.inoutedges, details)
 
 
 def word_of(mpi_comm: MPI.Comm) -> int:
@@ -69,10 +79,7 @@ def word_of(mpi_comm: MPI.Comm) -> int:
             )
             comm.peer_count = MPI.Intercomm(mpi_comm).remote_size if comm.is_inter else comm.size
             if not comm.is_inter and mpi_comm.is_topo:
-                edges = comm.neighbours = Neighbours(allocate_zeroed(Neighbours.SIZE))
-                edges.source_count, edges.destination_count = _CLASSES[mpi_comm.topology](
-                    mpi_comm
-                ).degrees
+                _copy_topology(comm.word, _CLASSES[mpi_comm.topology](mpi_comm))
             word = comm.word
             mpi_comm.Set_attr(_keyval(), word)
     return word  # type: ignore[no-any-return]

@@ -1,0 +1,52 @@
+"""Making communicators and groups from ordinary ones, with the library's own functions."""
+
+from __future__ import annotations
+
+from numba_ep import libmpi
+from numba_ep.buffers.buffer import Words
+from numba_ep.engine.comms import find_comm
+from numba_ep.engine.state import Comm
+from numba_ep.errors import check_mpi
+from numba_ep.jit.native import native
+from numba_ep.jit.records import Int32s, Int64s
+from numba_ep.jit.system import allocate
+from numba_ep.passthrough.comms import adopt_comm
+
+comm_dup, comm_dup_with_info, comm_idup, comm_free, comm_compare, comm_split, comm_split_type = (
+    libmpi.function(f"Comm_{name}")
+    for name in ("dup", "dup_with_info", "idup", "free", "compare", "split", "split_type")
+)
+comm_create, comm_create_group, comm_group, comm_remote_group = (
+    libmpi.function(f"Comm_{name}") for name in ("create", "create_group", "group", "remote_group")
+)
+group_size, group_translate_ranks, group_incl, group_free = (
+    libmpi.function(f"Group_{name}") for name in ("size", "translate_ranks", "incl", "free")
+)
+intercomm_create, intercomm_merge, abort = map(
+    libmpi.function, ("Intercomm_create", "Intercomm_merge", "Abort")
+)
+cart_create, cart_sub, cart_map, dims_create = map(
+    libmpi.function, ("Cart_create", "Cart_sub", "Cart_map", "Dims_create")
+)
+
+
+@native
+def adopted(comm: Comm, code: int, handle: Int64s) -> Comm:
+    """Return what a function of the library has made from `comm`, or NULL, given its error code."""
+    check_mpi(comm, code)
+    return find_comm(adopt_comm(handle[0]))
+
+
+@native(inline=True)
+def handle_of(comm: Comm) -> int:
+    """Return the handle of a communicator that may be NULL."""
+    return comm.word if comm else 0
+
+
+@native
+def c_ints(words: Words, length: int) -> Int32s:
+    """Return `length` of C's integers, for `free`. If `words` is None, they are 0."""
+    numbers = Int32s(allocate(4 * length))
+    for i in range(length):
+        numbers[i] = words.items[i] if words.length >= 0 else 0
+    return numbers

@@ -1,0 +1,108 @@
+"""The chapter of `Comm` on attributes, hints and names. It is for Python only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI
+
+from numba_ep import errors
+from numba_ep.communicators.attributes import Key, Notes, delete_attribute, notes_of
+from numba_ep.interface.base import CommBase, or_mpi4py, word_of
+from numba_ep.p2p.transfers import TAG_UB
+
+_LIBRARY_KEYS = MPI.IO, MPI.WTIME_IS_GLOBAL, MPI.UNIVERSE_SIZE, MPI.APPNUM, MPI.LASTUSEDCODE
+#: The library numbers them, so that one key value serves endpoints and ordinary communicators.
+_keys: dict[int, Key] = {}
+
+
+def _key(name: str, keyval: int) -> Key:
+    if keyval not in _keys:
+        text = f"{name}: {keyval} is not a key value from numba_ep's Comm.Create_keyval"
+        raise errors.Exception(MPI.ERR_KEYVAL, text)
+    return _keys[keyval]
+
+
+class Attributes(CommBase):
+    """Each endpoint has its own attributes, hints and name."""
+
+    __slots__ = ()
+
+    def _notes(self, name: str) -> Notes:
+        return notes_of(self._word, errors.call(name))
+
+    @classmethod
+    def Create_keyval(
+        cls, copy_fn: Callable[[Any, int, Any], Any] | bool | None = None,
+        delete_fn: Callable[[Any, int, Any], None] | None = None, nopython: bool = False,
+    ) -> int:  # fmt: skip
+        """Return a new key value. With `copy_fn=True`, a duplicate gets the same attribute."""
+
+        def copy(word: int, value: Any) -> Any:
+            if callable(copy_fn):
+                return copy_fn(CommBase._from_word(word), keyval, value)
+            return value if copy_fn else NotImplemented
+
+        def delete(word: int, value: Any) -> None:
+            if delete_fn is not None:
+                delete_fn(CommBase._from_word(word), keyval, value)
+
+        keyval = MPI.Comm.Create_keyval(
+            lambda comm, _, value: copy(word_of(comm), value),
+            delete_fn and (lambda comm, _, value: delete(word_of(comm), value)),
+            nopython,
+        )
+        _keys[keyval] = Key(copy, delete)
+        return keyval
+
+    @classmethod
+    def Free_keyval(cls, keyval: int) -> int:
+        """Free a key value, and return KEYVAL_INVALID. Attributes that have it stay."""
+        _keys.pop(keyval, None)
+        return MPI.Comm.Free_keyval(keyval)
+
+    @or_mpi4py
+    def Get_attr(self, keyval: int) -> Any:
+        """Return an attribute, or None."""
+        attributes = self._notes("Get_attr").attributes
+        if keyval == MPI.TAG_UB:
+            return TAG_UB
+        if keyval in _LIBRARY_KEYS:
+            return MPI.COMM_WORLD.Get_attr(keyval)
+        return attributes.get(_key("Get_attr", keyval))
+
+    @or_mpi4py
+    def Set_attr(self, keyval: int, attrval: Any) -> None:
+        """Set an attribute. One that it replaces is deleted."""
+        attributes, key = self._notes("Set_attr").attributes, _key("Set_attr", keyval)
+        delete_attribute(self._word, key)
+        attributes[key] = attrval
+
+    @or_mpi4py
+    def Delete_attr(self, keyval: int) -> None:
+        """Delete an attribute."""
+        self._notes("Delete_attr")
+        delete_attribute(self._word, _key("Delete_attr", keyval))
+
+    @or_mpi4py
+    def Get_info(self) -> MPI.Info:
+        """Return a new `Info` with the hints."""
+        return MPI.Info.Create(self._notes("Get_info").hints)
+
+    @or_mpi4py
+    def Set_info(self, info: MPI.Info) -> None:
+        """Add hints, which endpoints only store."""
+        self._notes("Set_info").hints.update(info.items())
+
+    @or_mpi4py
+    def Get_name(self) -> str:
+        """Return the name."""
+        return self._notes("Get_name").name
+
+    @or_mpi4py
+    def Set_name(self, name: str) -> None:
+        """Set the name."""
+        self._notes("Set_name").name = name[: MPI.MAX_OBJECT_NAME - 1]
+
+    info, name = property(Get_info, Set_info), property(Get_name, Set_name)
