@@ -9,7 +9,17 @@ from numba_ep import kernels, types
 from numba_ep.errors import DeadlockError, EndpointFailed, Exception
 from numba_ep.interface import scope as _scope
 from numba_ep.interface.buffering import Attach_buffer, Detach_buffer, Flush_buffer, Iflush_buffer
-from numba_ep.interface.comm import COMM_NULL, Comm, Intercomm, Intracomm, Topocomm
+from numba_ep.interface.comm import (
+    COMM_NULL,
+    Cartcomm,
+    Comm,
+    Distgraphcomm,
+    Graphcomm,
+    Intercomm,
+    Intracomm,
+    Topocomm,
+)
+from numba_ep.interface.grids import Compute_dims
 from numba_ep.interface.group import GROUP_EMPTY, GROUP_NULL, Group
 from numba_ep.interface.message import MESSAGE_NO_PROC, MESSAGE_NULL, Message
 from numba_ep.interface.op import Op

@@ -44,9 +44,9 @@ def handle_of(comm: Comm) -> int:
 
 
 @native
-def c_ints(words: Words, length: int) -> Int32s:
-    """Return `length` of C's integers, for `free`. If `words` is None, they are 0."""
-    numbers = Int32s(allocate(4 * length))
-    for i in range(length):
-        numbers[i] = words.items[i] if words.length >= 0 else 0
+def c_ints(words: Words) -> Int32s:
+    """Return a sequence as C's integers, for `free`."""
+    numbers = Int32s(allocate(4 * words.length))
+    for i in range(words.length):
+        numbers[i] = words.items[i]
     return numbers

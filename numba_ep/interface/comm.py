@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from mpi4py import MPI
 
-from numba_ep.communicators import bridges, groups, queries, splitting
+from numba_ep.communicators import bridges, grids, groups, queries, splitting
+from numba_ep.interface import graphs
 from numba_ep.interface.attributes import Attributes
-from numba_ep.interface.base import CommBase, comm_word, word_of
+from numba_ep.interface.base import CommBase, comm_word, or_mpi4py, word_of
 from numba_ep.interface.buffering import Buffering
 from numba_ep.interface.derivation import Derivation
+from numba_ep.interface.grids import Edges, Grids, TopologyKind, periods_for
 from numba_ep.interface.group import Group, group_word
 from numba_ep.interface.movement import NeighborMovement
 from numba_ep.interface.objects import NeighborObjects, ObjectCollectives, ObjectScans
@@ -18,7 +21,7 @@ from numba_ep.interface.p2p_objects import PointToPointObjects
 from numba_ep.interface.reductions import Reductions, Scans
 from numba_ep.interface.scope import REFUSED_METHODS, refused
 from numba_ep.interface.typed_blocks import NeighborTypedBlocks, TypedBlocks
-from numba_ep.jit.handles import compile_methods, method, wrap
+from numba_ep.jit.handles import allocating_method, compile_methods, method, wrap
 
 
 class Comm(
@@ -29,6 +32,7 @@ class Comm(
     TypedBlocks,
     Derivation,
     Attributes,
+    TopologyKind,
 ):
     """One endpoint's communicator. `Comm(mpi_comm)` wraps one of mpi4py's."""
 
@@ -58,11 +62,81 @@ class Intracomm(Comm, Scans, ObjectScans):
         word = bridges.create_intercomm(self._word, local_leader, peer, remote_leader, tag)
         return wrap(Intercomm, word)
 
+    @allocating_method
+    def Create_cart(
+        self, dims: Sequence[int], periods: Sequence[bool] | None = None, reorder: bool = False
+    ) -> Cartcomm:
+        """Lay a grid over the first ranks. With `reorder`, each process gets a compact block."""
+        flags = periods_for(periods, dims)
+        return wrap(Cartcomm, grids.create_cart(self._word, dims, flags, bool(reorder)))
 
-class Topocomm(Intracomm, NeighborMovement, NeighborObjects, NeighborTypedBlocks):
+    @allocating_method
+    def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
+        """Return the rank that `Create_cart` with `reorder` would give, or UNDEFINED."""
+        return grids.cart_map(self._word, dims, periods_for(periods, dims))
+
+    def Create_graph(
+        self, index: Sequence[int], edges: Sequence[int], reorder: bool = False
+    ) -> Graphcomm:
+        """Lay a graph over the first ranks. Endpoints are not reordered for any graph."""
+        if self._library:
+            return Graphcomm(self._library.Create_graph(index, edges, reorder))
+        return wrap(Graphcomm, graphs.make_graph(self, index, edges))
+
+    @or_mpi4py
+    def Graph_map(self, index: Sequence[int], edges: Sequence[int]) -> int:
+        """Return the rank that `Create_graph` would give, or UNDEFINED."""
+        nodes = len(graphs.checked_graph("Graph_map", self, index, edges)[0])
+        return self.rank if self.rank < nodes else MPI.UNDEFINED
+
+    def Create_dist_graph_adjacent(
+        self, sources: Sequence[int], destinations: Sequence[int],
+        sourceweights: Sequence[int] | None = None, destweights: Sequence[int] | None = None,
+        info: MPI.Info = MPI.INFO_NULL, reorder: bool = False,
+    ) -> Distgraphcomm:  # fmt: skip
+        """Make a graph of which each rank gives its own edges."""
+        given = sources, destinations, sourceweights, destweights, info
+        if self._library:
+            return Distgraphcomm(self._library.Create_dist_graph_adjacent(*given, reorder))
+        return wrap(Distgraphcomm, graphs.make_adjacent(self, *given))
+
+    def Create_dist_graph(
+        self, sources: Sequence[int], degrees: Sequence[int], destinations: Sequence[int],
+        weights: Sequence[int] | None = None, info: MPI.Info = MPI.INFO_NULL,
+        reorder: bool = False,
+    ) -> Distgraphcomm:  # fmt: skip
+        """Make a graph of which any rank may give any edges."""
+        given = sources, degrees, destinations, weights, info
+        if self._library:
+            return Distgraphcomm(self._library.Create_dist_graph(*given, reorder))
+        return wrap(Distgraphcomm, graphs.make_distributed(self, *given))
+
+
+class Topocomm(Intracomm, Edges, NeighborMovement, NeighborObjects, NeighborTypedBlocks):
     """An intracommunicator with a topology."""
 
     __slots__ = ()
+
+
+class Cartcomm(Topocomm, Grids):
+    """A communicator whose ranks are the cells of a grid."""
+
+    __slots__ = ()
+
+
+class Graphcomm(Topocomm, graphs.Graphs):
+    """A communicator whose ranks are the nodes of a graph that all of them know."""
+
+    __slots__ = ()
+
+
+class Distgraphcomm(Topocomm, graphs.DistributedGraphs):
+    """A communicator whose ranks are the nodes of a graph, and know their own edges."""
+
+    __slots__ = ()
+
+
+_TOPOLOGIES = {MPI.CART: Cartcomm, MPI.GRAPH: Graphcomm, MPI.DIST_GRAPH: Distgraphcomm}
 
 
 class Intercomm(Comm):
@@ -95,12 +169,12 @@ def _plain_class(is_inter: bool) -> type[Comm]:
 def _class_of(word: int) -> type[Comm]:
     if not queries.live_comm(word):
         return Comm
-    return _plain_class(queries.is_inter(word))
+    return _TOPOLOGIES.get(queries.topology_of(word)) or _plain_class(queries.is_inter(word))
 
 
 CommBase._class_of, CommBase._plain_class = _class_of, _plain_class
 for _name in " ".join(REFUSED_METHODS.values()).split():
     if hasattr(MPI.Intracomm, _name) or hasattr(MPI.Intercomm, _name):
         setattr(Comm, _name, refused(_name))
-compile_methods(CommBase.numba_type, Topocomm, Intercomm)
+compile_methods(CommBase.numba_type, Cartcomm, Intercomm)
 COMM_NULL = Comm()
