@@ -95,6 +95,11 @@ def call_name(number: int) -> str:
     return _calls.get(number >> CALL_OPTION_BITS, "a call")
 
 
+def is_call(value: object) -> bool:
+    """Tell whether a value is the number of a call."""
+    return isinstance(value, int) and value >> CALL_OPTION_BITS in _calls
+
+
 FORMATS["call"] = call_name
 
 

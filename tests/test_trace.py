@@ -137,6 +137,25 @@ ep.create_endpoints(1).run(swap)  # never freed
     assert [e["name"] for e in timeline.of("MPI library")] == ["Barrier"] * 2
 
 
+def test_derived_communicators_and_abort(traced):
+    program = """
+def work(comm):
+    backwards = comm.Split(0, -comm.rank)
+    if comm.rank:
+        requests = [comm.Isend(np.ones(1), 0), backwards.Isend(np.ones(2), 1)]
+        comm.Barrier()
+    backwards.Recv(np.ones(2))
+    comm.Irecv(np.ones(1)).Wait()
+    comm.Abort(3)
+ep.run(work, endpoints=1)
+"""
+    timeline = traced(program, processes=2, check=False)
+    names = [e["name"] for e in timeline.of("rank 0")]
+    assert names == ["Split", "Recv", "Irecv", "Wait", "Abort"]
+    pairs = {a["args"]["bytes"]: b["name"] for a, b in timeline.arrows()}
+    assert pairs == {16: "Recv", 8: "Wait"}
+
+
 def test_a_full_track_keeps_its_first_and_last_calls(traced):
     program = """
 def chatter(comm):

@@ -35,7 +35,9 @@ def _arguments(row: Any) -> dict[str, Any]:
     if flags & tracks.MATCHED:
         received["bytes"] = row.received
     if flags & tracks.HAS_DEST:
-        found.update(peer=_PEERS.get(row.dest, row.dest), tag=row.sendtag)
+        found["peer"] = _PEERS.get(row.dest, row.dest)
+        if flags & tracks.HAS_TAG:
+            found["tag"] = row.sendtag
     if flags & (tracks.HAS_SOURCE | tracks.MATCHED):
         prefix = "received " if flags & tracks.HAS_DEST else ""
         found.update({prefix + name: value for name, value in received.items()})

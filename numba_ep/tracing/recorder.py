@@ -14,6 +14,7 @@ from numba_ep.engine.pools import CAPACITY, Pool, record_at
 from numba_ep.engine.requests import REQUESTS
 from numba_ep.engine.state import Comm, Endpoint, Request
 from numba_ep.jit.bridge import MAX_ARGUMENTS
+from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, native, rethrow
 from numba_ep.jit.primitives import copy_bytes, fetch_add, load_acquire
 from numba_ep.jit.records import INLINE, NULL, Inline, Int64s, Record
@@ -23,7 +24,7 @@ from numba_ep.p2p.completion import WAITS
 from numba_ep.p2p.probes import CLAIMS
 from numba_ep.p2p.statuses import bytes_in, is_cancelled
 from numba_ep.passthrough.comms import LIBRARY
-from numba_ep.tracing.spools import open_library_track
+from numba_ep.tracing.spools import open_library_track, salvage
 from numba_ep.tracing.tracks import (
     COMPLETED,
     FAILED,
@@ -31,6 +32,7 @@ from numba_ep.tracing.tracks import (
     HAS_DEST,
     HAS_ROOT,
     HAS_SOURCE,
+    HAS_TAG,
     MATCHED,
     RECEIVES,
     SENDS,
@@ -43,7 +45,7 @@ from numba_ep.tracing.tracks import (
 #: The index of an argument that a call does not have. It reads as 0.
 ABSENT = MAX_ARGUMENTS
 # What a native does, where that matters. Those from PROBES on may poll.
-OTHER, TRANSFERS, STARTS, PROBES, COMPLETES, COMPLETES_ANY, COMPLETES_SOME = range(7)
+OTHER, TRANSFERS, STARTS, ABORTS, PROBES, COMPLETES, COMPLETES_ANY, COMPLETES_SOME = range(8)
 #: Polls that are closer than this make one slice, or a spin loop would fill the track.
 _POLL_GAP = 20 * MICROSECOND
 _UNTOUCHED = -(2**31)
@@ -54,6 +56,8 @@ class Plan(Record):
 
     function: int
     action: int
+    #: Its call, if that is not an argument.
+    own_call: int
     #: The pool that `word` is a handle in, and the size of its records.
     pool: Pool
     size: int
@@ -90,6 +94,12 @@ class Invocation(Outcome):
     one_wanted: Annotated[Int64s, INLINE]
 
 
+@callback
+def _salvage() -> int:
+    salvage()
+    return 0
+
+
 @native
 def _record_of(pool: Pool, size: int, word: int) -> int:
     """Return the address of the record of any word, live or not, or 0."""
@@ -121,11 +131,12 @@ def _bytes_of(buffer: Buffer) -> int:
 
 @native
 def _describe(event: Event, plan: Plan, words: Int64s, comm: Comm) -> None:
-    event.call = words[plan.call]
+    event.call = words[plan.call] or plan.own_call
     event.dest, event.sendtag = words[plan.dest], words[plan.sendtag]
     event.source, event.recvtag = words[plan.source], words[plan.recvtag]
     event.root = words[plan.root]
     event.flags = HAS_DEST * (plan.dest != ABSENT) | HAS_SOURCE * (plan.source != ABSENT)
+    event.flags |= HAS_TAG * (plan.sendtag != ABSENT)
     event.flags |= HAS_ROOT * (plan.root != ABSENT and kind_of(event.call) <= REDUCE)
     event.flags |= HAS_BYTES * (plan.sent != ABSENT or plan.received != ABSENT)
     event.nbytes = _bytes_of(Buffer(words[plan.sent])) or _bytes_of(Buffer(words[plan.received]))
@@ -243,6 +254,8 @@ def record(plan: Plan, run: Invocation) -> int:
         fetch_add(track.active, 1)
         event = _begin(track, w[plan.call])
         _describe(event, plan, w, comm)
+        if plan.action == ABORTS:
+            _salvage()
     ok = attempt(
         run, plan.function, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11]
     )

@@ -1,7 +1,8 @@
 """Gives every entry native a stand-in that records it, if tracing is on.
 
-An entry is a `nogil` native with an integer `call`, and a handle `word` or `requests`. What its
-other parameters mean is read from their names, so a new call is traced with no work of its own.
+An entry is a `nogil` native whose first parameter is `word` or `requests`, and which either takes
+`call` or names one. What its other parameters mean is read from their names, so a new call is
+traced with no work of its own.
 """
 
 from __future__ import annotations
@@ -10,10 +11,12 @@ import inspect
 from typing import Any
 
 from numba_ep.buffers.buffer import Buffer
+from numba_ep.communicators import lifetime
 from numba_ep.engine.comms import COMMS
 from numba_ep.engine.pools import Pool
 from numba_ep.engine.requests import REQUESTS
 from numba_ep.engine.state import Comm, Request
+from numba_ep.errors import is_call
 from numba_ep.jit.native import NATIVES, Native, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import singleton
@@ -23,13 +26,14 @@ from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
 
 #: For each index in a `Plan`, the names that its parameter may have.
 _NAMES = {
-    "dest": ("dest", "target", "target_rank", "rank"),
+    "dest": ("dest", "rank"),
     "sendtag": ("sendtag", "tag"),
     "recvtag": ("recvtag", "tag"),
     **{name: (name,) for name in ("word", "call", "source", "root", "status")},
     **{name: (name,) for name in ("requests", "statuses", "found")},
 }
 _ACTIONS: dict[Any, int] = {
+    lifetime.abort: recorder.ABORTS,
     probes.probe: recorder.PROBES,
     control.start: recorder.STARTS,
     control.start_all: recorder.STARTS,
@@ -38,20 +42,28 @@ _ACTIONS: dict[Any, int] = {
     completion.complete_any: recorder.COMPLETES_ANY,
     completion.complete_some: recorder.COMPLETES_SOME,
 }
-_ON_REQUESTS = {*_ACTIONS, control.cancel, control.free_request, probes.receive_message} - {
-    probes.probe
-}
+_ON_REQUESTS = {
+    control.start, control.start_all, control.cancel, control.free_request, probes.receive_message,
+    completion.complete_one, completion.complete_all, completion.complete_any,
+    completion.complete_some,
+}  # fmt: skip
 
 
 def _parameters(entry: Native) -> dict[str, Any]:
     return dict(zip(inspect.signature(entry.function).parameters, entry.hints))
 
 
+def _own_call(entry: Native) -> int:
+    """Return the call that an entry names, or 0."""
+    values = map(entry.function.__globals__.get, entry.function.__code__.co_names)
+    return next(filter(is_call, values), 0)  # type: ignore[return-value]
+
+
 def _is_entry(entry: Native) -> bool:
     if not entry.nogil or entry.lazy:
-        return False
-    parameters = _parameters(entry)
-    return parameters.get("call") is int and ("word" in parameters or "requests" in parameters)
+        return entry in _ACTIONS
+    names = list(_parameters(entry))
+    return names[:1] in (["word"], ["requests"]) and bool("call" in names or _own_call(entry))
 
 
 def _subject(entry: Native) -> tuple[Pool, int, int]:
@@ -68,7 +80,7 @@ def _plan(entry: Native) -> Plan:
         setattr(plan, field, next((names.index(n) for n in spellings if n in names), ABSENT))
     buffers = [index for index, hint in enumerate(parameters.values()) if hint is Buffer]
     plan.sent, plan.received = [*buffers, ABSENT, ABSENT][:2]
-    plan.function = entry.own_address()
+    plan.function, plan.own_call = entry.own_address(), _own_call(entry)
     plan.pool, plan.size, plan.comm_offset = _subject(entry)
     transfer = entry.function.__module__ == transfers.__name__
     plan.action = recorder.TRANSFERS if transfer else _ACTIONS.get(entry, recorder.OTHER)
@@ -95,12 +107,7 @@ def _make_stand_in(entry: Native) -> Any:
     return native(alone=True)(stand_in)
 
 
-def entries() -> list[Native]:
-    """Return the natives that are traced."""
-    return [entry for entry in list(NATIVES.values()) if _is_entry(entry)]
-
-
 def install() -> None:
     """Have every entry recorded, if tracing is on. No entry may have been used yet."""
-    for entry in entries() if spools.PATH else ():
+    for entry in filter(_is_entry, list(NATIVES.values())) if spools.PATH else ():
         entry.make_stand_in, entry.slot.value = _make_stand_in, 0

@@ -11,22 +11,17 @@ from numba_ep.jit.records import OWN_LINE, Atomic, Record
 #: A full track keeps its first events, and a ring of this many of the latest.
 LATEST = 64
 
-# An event's flags.
-#: It has `dest`, and perhaps `sendtag`.
-HAS_DEST = 1
-#: It has `source` and `recvtag`.
-HAS_SOURCE = 2
-HAS_ROOT = 4
-HAS_BYTES = 8
+# An event's flags. The first say which fields count: `source` goes with `recvtag`.
+HAS_DEST, HAS_TAG, HAS_SOURCE, HAS_ROOT, HAS_BYTES = 1, 2, 4, 8, 16
 #: It sends a message, or makes a persistent request that does.
-SENDS = 16
+SENDS = 32
 #: Likewise, it takes a message out of matching.
-RECEIVES = 32
+RECEIVES = 64
 #: `source`, `recvtag` and `received` are those of a status.
-MATCHED = 64
-FAILED = 128
+MATCHED = 128
+FAILED = 256
 #: Not a call, but a note on the call before it: it started `request`, or found it complete.
-STARTED, COMPLETED = 256, 512
+STARTED, COMPLETED = 512, 1024
 
 
 class Event(Record):
