@@ -5,6 +5,7 @@ results are checked.
 """
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +14,10 @@ from numba import njit, prange
 import numba_ep as ep
 from bench.library import now
 from numba_ep import kernels
+from numba_ep.communicators.splitting import split_map
+from numba_ep.engine.state import Peer, RankMap
+from numba_ep.jit.views import array_viewer, count_references
+from numba_ep.kernels.ranks import ROW
 
 PARTS, COUNT = 2, 1 << 16
 
@@ -135,3 +140,31 @@ def test_accumulate(time_loop, parallel, op, dtype, count):
     expected = {"SUM": np.add, "MAX": np.maximum, "BXOR": np.bitwise_xor}[op](targets, sources)
     compiled(accumulations, parallel)(getattr(ep, op), targets, sources, 1)
     np.testing.assert_array_equal(targets, expected)
+
+
+def test_split(timed, parallel):
+    """Split's table work for 500,000 ranks of one colour, with shuffled keys, 128 to a process.
+
+    In parallel, two threads each build a map, as the endpoints of two colours would.
+    """
+    size, each = 500_000, 128
+    rows, wishes = np.zeros(size, ROW), np.zeros((size, 3), np.int64)
+    peers = np.zeros(size, [("inbox", np.int64), ("process", np.int32), ("index", np.int32)])
+    assert peers.itemsize == Peer.SIZE
+    rows["endpoint"], peers["process"] = np.arange(size), np.arange(size) // each
+    keys = wishes[:, 1] = np.random.default_rng(0).permutation(size)
+    given = rows.ctypes.data, wishes.ctypes.data, size, 0, peers.ctypes.data, size // each + 1
+    view = array_viewer(ROW, writable=False)
+
+    def run():
+        start = now()
+        with ThreadPoolExecutor(PARTS) as pool:
+            maps = list(pool.map(lambda _: split_map(*given), range(PARTS if parallel else 1)))
+        seconds = now() - start
+        for ranks in map(RankMap, maps):
+            found = view(ranks.owner, ranks.rows.address, size)
+            count_references(ranks.owner, False)
+            np.testing.assert_array_equal(found["process"], np.argsort(keys) // each)
+        return seconds
+
+    timed(run, 1)

@@ -62,7 +62,7 @@ def make_graph(comm: Any, index: _Numbers, edges: _Numbers) -> int:
     new = comm.Split(0 if comm.rank < len(ends) else MPI.UNDEFINED)
     if new:
         mine = targets[[0, *ends][comm.rank] : ends[comm.rank]]
-        set_topology(new._word, MPI.GRAPH, mine, mine, [*ends, *targets])
+        set_topology(new._word, MPI.GRAPH, mine, mine, [*ends, *targets])  # type: ignore[arg-type]
     return new._word  # type: ignore[no-any-return]
 
 
@@ -79,7 +79,7 @@ def make_adjacent(
     if first is not None or second is not None:
         details = [1, *(first or [1] * len(incoming)), *(second or [1] * len(outgoing))]
     new = comm.Split()
-    set_topology(new._word, MPI.DIST_GRAPH, incoming, outgoing, details)
+    set_topology(new._word, MPI.DIST_GRAPH, incoming, outgoing, details)  # type: ignore[arg-type]
     if info:
         new.Set_info(info)
     return new._word  # type: ignore[no-any-return]

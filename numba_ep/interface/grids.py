@@ -179,7 +179,7 @@ class Grids(CommBase):
     @method
     def Get_cart_rank(self, coords: Sequence[int]) -> int:
         """Return the rank at some coordinates."""
-        return grids.cart_rank(self._word, coords)
+        return grids.cart_rank(self._word, coords)  # type: ignore[arg-type]
 
     @allocating_method
     def Get_coords(self, rank: int) -> list[int]:

@@ -80,8 +80,8 @@ class Group(Handle):
     ) -> list[int]:
         """Return what some ranks, by default all, are in another group, by default the team."""
         other = WHOLE_TEAM if group is None else group_word(group)
-        found = np.empty(algebra.translate(self._word, ranks, other, None), np.int64)
-        algebra.translate(self._word, ranks, other, found)
+        found = np.empty(algebra.translate(self._word, ranks, other, None), np.int64)  # type: ignore[arg-type]
+        algebra.translate(self._word, ranks, other, found)  # type: ignore[arg-type]
         return [int(rank) for rank in found]
 
     @method
@@ -119,19 +119,19 @@ class Group(Handle):
     @method
     def Incl(self, ranks: Sequence[int]) -> Group:
         """Return the group of these ranks, in this order."""
-        return wrap(Group, algebra.select(self._word, algebra.INCL, ranks))
+        return wrap(Group, algebra.select(self._word, algebra.INCL, ranks))  # type: ignore[arg-type]
 
     @method
     def Excl(self, ranks: Sequence[int]) -> Group:
         """Return the group of all but these ranks."""
-        return wrap(Group, algebra.select(self._word, algebra.EXCL, ranks))
+        return wrap(Group, algebra.select(self._word, algebra.EXCL, ranks))  # type: ignore[arg-type]
 
     @allocating_method
     def _select_ranges(self, call: int, ranges: Sequence[tuple[int, int, int]]) -> Group:
         numbers = np.empty(3 * len(ranges), np.int64)
         for i in range(len(ranges)):
             numbers[3 * i], numbers[3 * i + 1], numbers[3 * i + 2] = ranges[i]
-        return wrap(Group, algebra.select(self._word, call, numbers))
+        return wrap(Group, algebra.select(self._word, call, numbers))  # type: ignore[arg-type]
 
     @allocating_method
     def Range_incl(self, ranks: Sequence[tuple[int, int, int]]) -> Group:

@@ -57,4 +57,5 @@ def refused(name: str) -> Any:
         raise errors.Exception(MPI.ERR_UNSUPPORTED_OPERATION, f"numba_ep has no {name}; {advice}")
 
     refuse.__doc__ = f"Out of scope; {advice}."
+    refuse.out_of_scope = True  # type: ignore[attr-defined]
     return staticmethod(refuse)

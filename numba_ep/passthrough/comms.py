@@ -60,7 +60,7 @@ def _copy_topology(word: int, comm: Any) -> None:
         details = [1, *weights[0], *weights[1]] if weights else [0]
     else:
         details = [*comm.Get_topo()[0], *comm.Get_topo()[1]]
-    set_topology(word, comm.topology, *comm.inoutedges, details)
+    set_topology(word, comm.topology, comm.inedges, comm.outedges, details)  # type: ignore[arg-type]
 
 
 def word_of(mpi_comm: MPI.Comm) -> int:

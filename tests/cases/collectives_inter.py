@@ -135,7 +135,7 @@ def persistent(inter, side):
 
 @case(driver=on_bridges)
 def scalars(inter, side):
-    mine, seen = 10 * side + inter.rank + 1, []
+    mine, seen = 10 * side + inter.rank + 1, [0]
     for root in roots(inter, side):
         value, total, items = (
             inter.bcast(mine, root),
