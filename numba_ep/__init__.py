@@ -25,6 +25,7 @@ from numba_ep.interface.message import MESSAGE_NO_PROC, MESSAGE_NULL, Message
 from numba_ep.interface.op import Op
 from numba_ep.interface.request import REQUEST_NULL, Grequest, Prequest, Request
 from numba_ep.interface.status import Status
+from numba_ep.interface.win import WIN_NULL, Win
 from numba_ep.launch.team import Team, create_endpoints, current, run
 from numba_ep.tracing.stand_ins import install as _install_tracing
 

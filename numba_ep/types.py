@@ -6,6 +6,7 @@ from numba_ep.interface.message import Message
 from numba_ep.interface.op import Op
 from numba_ep.interface.request import Request
 from numba_ep.interface.status import status_type
+from numba_ep.interface.win import Win
 from numba_ep.launch.team import Team
 
 comm = CommBase.numba_type
@@ -15,3 +16,4 @@ op = Op.numba_type
 request = Request.numba_type
 status = status_type
 team = Team.numba_type
+win = Win.numba_type

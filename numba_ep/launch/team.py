@@ -25,6 +25,7 @@ from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import run_endpoints
 from numba_ep.launch.wiring import Wiring
 from numba_ep.tracing import spools
+from numba_ep.windows.release import drop_all_windows
 
 #: The teams that have not been freed, by handle, oldest first.
 _wirings: dict[int, Wiring] = {}
@@ -85,6 +86,7 @@ class Team(Handle):
         stop_team(team)
         spools.close_tracks(team)
         diagnosis.forget(team)
+        drop_all_windows(team)
         drop_all_comms(team)
         del _wirings[self._word]
         close_team(team)

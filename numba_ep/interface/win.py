@@ -1,0 +1,319 @@
+"""`Win`: making a window, its memory, and what is known about it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from numba_ep import errors, libmpi
+from numba_ep.interface.base import word_of as comm_word
+from numba_ep.interface.group import Group
+from numba_ep.interface.scope import refused
+from numba_ep.interface.win_access import Accesses, Synchronisation
+from numba_ep.jit.handles import compile_methods, compiled_as, method, new_word_type, wrap
+from numba_ep.jit.marshal import TypingError
+from numba_ep.jit.views import array_viewer
+from numba_ep.libmpi import HANDLES
+from numba_ep.windows import ordinary, queries, regions
+from numba_ep.windows.lifetime import free_window, make_window
+from numba_ep.windows.members import window_group
+from numba_ep.windows.notes import notes_of
+from numba_ep.windows.state import ALLOCATED, CREATED, DYNAMIC, SHARED, Target, Window
+
+_CALLS = {
+    CREATED: errors.call("Win.Create"),
+    ALLOCATED: errors.call("Win.Allocate"),
+    SHARED: errors.call("Win.Allocate_shared"),
+    DYNAMIC: errors.call("Win.Create_dynamic"),
+}
+_FREE, _TOMEMORY, _ATTRS = map(errors.call, ("Win.Free", "Win.tomemory", "Win.attrs"))
+_NEEDS_COMM = "there is no COMM_SELF among endpoints: pass comm=comm, or comm=comm.Split(comm.rank)"
+#: The standard's hints and their defaults.
+_HINTS = {
+    "no_locks": "false",
+    "accumulate_ordering": "rar,raw,war,waw",
+    "accumulate_ops": "same_op_no_op",
+    "same_size": "false",
+    "same_disp_unit": "false",
+    "alloc_shared_noncontig": "false",
+}
+_view_bytes = array_viewer(np.dtype(np.uint8), writable=True)
+#: For each key that `Create_keyval` has made: its `delete_fn`.
+_deleters: dict[int, Callable[..., Any] | None] = {}
+
+
+def _word_of(win: Any) -> int:
+    if isinstance(win, Win):
+        return win._word
+    if isinstance(win, MPI.Win):
+        return ordinary.word_of(win)
+    raise TypeError(f"expected a window, not {type(win).__name__}")
+
+
+def _hints_in(info: MPI.Info) -> dict[str, str]:
+    return {key: info[key] for key in _HINTS if key in info}
+
+
+def _compiled_maker(flavor: int) -> Callable[..., Any]:
+    """Return what chooses the compiled form of `Allocate` or `Allocate_shared`."""
+    call = _CALLS[flavor]
+
+    def make(cls: Any, size: Any, disp_unit: Any = 1, info: Any = None, comm: Any = None) -> Any:
+        word = make_window(comm._word, call, flavor, None, size, disp_unit, HANDLES.info_null, 0)
+        return wrap(Win, word)
+
+    return _if_comm_given(make)
+
+
+def _if_comm_given(make: Callable[..., Any]) -> Callable[..., Any]:
+    def choose(cls: Any, *args: Any, **keywords: Any) -> Any:
+        comm = args[3] if len(args) > 3 else keywords.get("comm")
+        if comm is None or getattr(comm, "value", comm) is None:
+            raise TypingError(_NEEDS_COMM)
+        return make
+
+    return choose
+
+
+def _compiled_create(
+    cls: Any, memory: Any, disp_unit: Any = 1, info: Any = None, comm: Any = None
+) -> Any:
+    word = make_window(comm._word, _CREATE, CREATED, memory, 0, disp_unit, HANDLES.info_null, 0)
+    return wrap(Win, word)
+
+
+_CREATE = _CALLS[CREATED]
+
+
+def _compiled_tomemory(self: Any) -> Any:
+    own = Target(queries.own_memory(self._word, _TOMEMORY))
+    return _view_bytes(own.owner, own.base, own.size)
+
+
+def _compiled_shared_query(self: Any, rank: Any) -> Any:
+    target = Target(queries.shared_memory(self._word, rank))
+    return _view_bytes(target.owner, target.base, target.size), target.unit
+
+
+class Win(Accesses, Synchronisation):
+    """Memory that other ranks can access. `Win(mpi_win)` wraps one of mpi4py's windows."""
+
+    __slots__ = ()
+
+    def __init__(self, win: Any = None) -> None:
+        self._word = 0 if win is None else _word_of(win)
+
+    @property
+    def _library(self) -> MPI.Win | None:
+        """mpi4py's object if this is an ordinary window, else None."""
+        return ordinary.WRAPPED.get(self._word)
+
+    @method
+    def __bool__(self) -> bool:
+        return queries.live_window(self._word) != 0
+
+    @classmethod
+    def _make(cls, flavor: int, memory: Any, size: int, unit: int, info: Any, comm: Any) -> Win:
+        if comm is None:
+            raise errors.BadType(MPI.ERR_COMM, f"{errors.call_name(_CALLS[flavor])}: {_NEEDS_COMM}")
+        info = MPI.INFO_NULL if info is None else info
+        hints = _hints_in(info)
+        word = make_window(
+            comm_word(comm), _CALLS[flavor], flavor, None if memory is MPI.BOTTOM else memory, size,
+            unit, libmpi.handle_of(info), hints.get("no_locks") == "true",
+        )  # fmt: skip
+        notes_of(word).hints = hints
+        return wrap(cls, word)
+
+    @classmethod
+    @compiled_as(_if_comm_given(_compiled_create))
+    def Create(cls, memory: Any, disp_unit: int = 1, info: Any = None, comm: Any = None) -> Win:
+        """Make a window over each rank's own array, which may be None. It is collective."""
+        return cls._make(CREATED, memory, 0, disp_unit, info, comm)
+
+    @classmethod
+    @compiled_as(_compiled_maker(ALLOCATED))
+    def Allocate(cls, size: int, disp_unit: int = 1, info: Any = None, comm: Any = None) -> Win:
+        """Make a window with `size` new bytes on this rank. It is collective."""
+        return cls._make(ALLOCATED, None, size, disp_unit, info, comm)
+
+    @classmethod
+    @compiled_as(_compiled_maker(SHARED))
+    def Allocate_shared(
+        cls, size: int, disp_unit: int = 1, info: Any = None, comm: Any = None
+    ) -> Win:
+        """As `Allocate`, in one block that all ranks can address."""
+        return cls._make(SHARED, None, size, disp_unit, info, comm)
+
+    @classmethod
+    def Create_dynamic(cls, info: Any = None, comm: Any = None) -> Win:
+        """Make a window to which memory is attached later. Its displacements are addresses."""
+        return cls._make(DYNAMIC, None, 0, 1, info, comm)
+
+    def Attach(self, memory: Any) -> None:
+        """Let other ranks access an array through this dynamic window."""
+        self._library.Attach(memory) if self._library else regions.attach(self._word, memory)
+
+    def Detach(self, memory: Any) -> None:
+        """Undo `Attach`."""
+        self._library.Detach(memory) if self._library else regions.detach(self._word, memory)
+
+    @method
+    def Free(self) -> None:
+        """End the window. It is collective."""
+        free_window(self._word, _FREE)
+
+    @method
+    def free(self) -> None:
+        """`Free`, unless it is null."""
+        if queries.live_window(self._word):
+            free_window(self._word, _FREE)
+
+    @compiled_as(lambda self: _compiled_tomemory)
+    def tomemory(self) -> MPI.buffer:
+        """Return this rank's memory, for `np.frombuffer`."""
+        return MPI.buffer(_compiled_tomemory(self))
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return memoryview(self.tomemory())
+
+    @compiled_as(lambda self, rank: _compiled_shared_query)
+    def Shared_query(self, rank: int) -> tuple[MPI.buffer, int]:
+        """Return a rank's memory, which is empty if this one cannot address it, and its unit."""
+        memory, unit = _compiled_shared_query(self, rank)
+        return MPI.buffer(memory), unit
+
+    @property
+    @method
+    def attrs(self) -> tuple[int, int, int]:
+        """The address of this rank's memory, its size and its `disp_unit`."""
+        own = Target(queries.own_memory(self._word, _ATTRS))
+        return own.base, own.size, own.unit
+
+    @property
+    @method
+    def flavor(self) -> int:
+        """How it was made: one of the `WIN_FLAVOR_*`."""
+        return Window(queries.window_at(self._word)).flavor
+
+    @property
+    @method
+    def model(self) -> int:
+        """Its memory model, which between endpoints is `WIN_UNIFIED`."""
+        return Window(queries.window_at(self._word)).model
+
+    @method
+    def Get_group(self) -> Group:
+        """Return the group of its ranks."""
+        return wrap(Group, window_group(self._word))
+
+    group = property(Get_group)
+
+    @property
+    @method
+    def group_size(self) -> int:
+        """The number of its ranks."""
+        return Window(queries.window_at(self._word)).size
+
+    @property
+    @method
+    def group_rank(self) -> int:
+        """This endpoint's rank in it."""
+        return Window(queries.window_at(self._word)).rank
+
+    @method
+    def toint(self) -> int:
+        """Return an integer that stands for it in this process."""
+        return queries.short_handle(self._word)
+
+    @classmethod
+    @method
+    def fromint(cls, arg: int) -> Win:
+        """Return the window for which `toint` gave this."""
+        return wrap(Win, queries.long_handle(arg))
+
+    def Get_info(self) -> MPI.Info:
+        """Return a new `Info` with the hints."""
+        if self._library:
+            return self._library.Get_info()
+        return MPI.Info.Create({**_HINTS, **notes_of(self._word).hints})
+
+    def Set_info(self, info: MPI.Info) -> None:
+        """Change hints."""
+        if self._library:
+            self._library.Set_info(info)
+        notes_of(self._word).hints.update(_hints_in(info))
+
+    def Get_name(self) -> str:
+        """Return the name that this rank has given it."""
+        return self._library.Get_name() if self._library else notes_of(self._word).name
+
+    def Set_name(self, name: str) -> None:
+        """Give it a name."""
+        if self._library:
+            self._library.Set_name(name)
+        notes_of(self._word).name = name[: MPI.MAX_OBJECT_NAME - 1]
+
+    info, name = property(Get_info, Set_info), property(Get_name, Set_name)
+
+    @classmethod
+    def Create_keyval(
+        cls, copy_fn: Any = None, delete_fn: Any = None, nopython: bool = False
+    ) -> int:
+        """Make a key for attributes. `delete_fn(win, keyval, value)` is called as one goes."""
+        keyval = MPI.Win.Create_keyval()
+        _deleters[keyval] = delete_fn
+        return keyval
+
+    @classmethod
+    def Free_keyval(cls, keyval: int) -> int:
+        """Free a key, and return `KEYVAL_INVALID`. Attributes that have it stay until deleted."""
+        _check_keyval("Free_keyval", keyval)
+        del _deleters[keyval]
+        return MPI.KEYVAL_INVALID  # the library keeps the number, so that no later key gets it
+
+    def Get_attr(self, keyval: int) -> Any:
+        """Return an attribute, or None if it is not set."""
+        keys = MPI.WIN_BASE, MPI.WIN_SIZE, MPI.WIN_DISP_UNIT, MPI.WIN_CREATE_FLAVOR, MPI.WIN_MODEL
+        if keyval in keys:
+            return (*self.attrs, self.flavor, self.model)[keys.index(keyval)]
+        attributes = notes_of(self._word).attributes
+        if keyval in attributes:
+            return attributes[keyval][0]
+        _check_keyval("Get_attr", keyval)
+        return None
+
+    def Set_attr(self, keyval: int, attrval: Any) -> None:
+        """Set an attribute, after deleting any that it replaces."""
+        _check_keyval("Set_attr", keyval)
+        notes, delete = notes_of(self._word), _deleters[keyval] or (lambda *args: None)
+        notes.delete_attribute(keyval)
+        notes.attributes[keyval] = attrval, functools.partial(delete, self, keyval, attrval)
+
+    def Delete_attr(self, keyval: int) -> None:
+        """Delete an attribute."""
+        notes = notes_of(self._word)
+        if keyval not in notes.attributes:
+            _check_keyval("Delete_attr", keyval)
+        notes.delete_attribute(keyval)
+
+    Create_errhandler, Call_errhandler = refused("Create_errhandler"), refused("Call_errhandler")
+    Get_errhandler, Set_errhandler = refused("Get_errhandler"), refused("Set_errhandler")
+
+
+def _check_keyval(name: str, keyval: int) -> None:
+    if keyval not in _deleters:
+        raise errors.Exception(
+            MPI.ERR_KEYVAL, f"Win.{name}: {keyval} is no key from numba_ep's Win.Create_keyval"
+        )
+
+
+Win.numba_type = new_word_type(
+    "Win", (Win, MPI.Win), _word_of, Win._from_word, live=queries.live_window, drops_gil=True
+)
+compile_methods(Win.numba_type, Win)
+WIN_NULL = Win()

@@ -1,0 +1,80 @@
+"""Gives each ordinary MPI window one `Window` record, which lasts until it is freed."""
+
+from __future__ import annotations
+
+import functools
+import threading
+
+from mpi4py import MPI
+
+from numba_ep import errors, libmpi
+from numba_ep.jit.callbacks import callback
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import stack
+from numba_ep.passthrough.comms import mpi_comm_of
+from numba_ep.passthrough.invocation import Invocation, end_stages
+from numba_ep.windows.library import EVERY_RANK, take_stages
+from numba_ep.windows.release import drop_window
+from numba_ep.windows.state import ALLOCATED, CREATED, DYNAMIC, Window, blank_window, find_window
+
+_WRAP = errors.call("Win")
+_guard = threading.RLock()
+#: mpi4py's object for each record, which holds the memory that was attached through it.
+WRAPPED: dict[int, MPI.Win] = {}
+
+
+@native
+def drop_ordinary(word: int) -> None:
+    """Make the handle of an ordinary window null."""
+    win = find_window(word)
+    call = stack(Invocation)
+    call.stages = take_stages(win, EVERY_RANK)
+    end_stages(call, False)
+    drop_window(win)
+
+
+def _on_free(mpi_win: MPI.Win, keyval: int, word: int) -> None:
+    del WRAPPED[word]
+    drop_ordinary(word)
+
+
+@functools.cache
+def _keyval() -> int:
+    return MPI.Win.Create_keyval(delete_fn=_on_free)
+
+
+def word_of(mpi_win: MPI.Win) -> int:
+    """Return the handle for one of mpi4py's windows."""
+    if not mpi_win:
+        return 0
+    with _guard:
+        word = mpi_win.Get_attr(_keyval())
+        if word is None:
+            address = blank_window(_WRAP, mpi_win.group_rank, mpi_win.group_size, mpi_win.flavor)
+            win = Window(int(address))  # type: ignore[call-overload]
+            win.handle, win.model = libmpi.handle_of(mpi_win), mpi_win.model
+            own = win.targets[win.rank]
+            own.base, own.size, own.unit = mpi_win.attrs
+            word = win.word
+            WRAPPED[word] = mpi_win
+            mpi_win.Set_attr(_keyval(), word)
+    return word  # type: ignore[no-any-return]
+
+
+@callback
+def make_ordinary(comm_word: int, flavor: int, base: int, size: int, unit: int, hints: int) -> int:
+    """Have the library make a window, and return our handle."""
+    comm, info = mpi_comm_of(comm_word), libmpi.from_handle(MPI.Info, hints)
+    if flavor == CREATED:
+        return word_of(MPI.Win.Create(MPI.buffer.fromaddress(base, size), unit, info, comm))
+    if flavor == DYNAMIC:
+        return word_of(MPI.Win.Create_dynamic(info, comm))
+    allocate = MPI.Win.Allocate if flavor == ALLOCATED else MPI.Win.Allocate_shared
+    return word_of(allocate(size, unit, info, comm))
+
+
+@callback
+def free_ordinary(word: int) -> int:
+    """Have the library free a window."""
+    WRAPPED[word].Free()
+    return 0

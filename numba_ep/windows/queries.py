@@ -1,0 +1,76 @@
+"""What a window knows without asking any other rank."""
+
+from __future__ import annotations
+
+from numba_ep import libmpi
+from numba_ep.engine.pools import SHORT_MASK, find_short
+from numba_ep.errors import call, check_mpi
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import stack
+from numba_ep.jit.records import Int32s, Int64s
+from numba_ep.windows.state import WINDOWS, Target, Window, enter_window, find_window, is_target
+
+_QUERY, _SHARED_QUERY = call("Win"), call("Win.Shared_query")
+_shared_query = libmpi.function("Win_shared_query")
+
+
+@native
+def live_window(word: int) -> int:
+    """Return a window's handle, or 0 if it is stale."""
+    return word if find_window(word) else 0
+
+
+@native
+def short_handle(word: int) -> int:
+    """`toint`."""
+    return live_window(word) & SHORT_MASK
+
+
+@native
+def long_handle(short: int) -> int:
+    """`fromint`."""
+    return find_short(WINDOWS, Window.SIZE, short)
+
+
+@native
+def window_at(word: int) -> int:
+    """Return the address of a `Window`."""
+    return enter_window(word, _QUERY).address
+
+
+@native
+def own_memory(word: int, call: int) -> int:
+    """Return the address of the `Target` that describes this rank's memory."""
+    win = enter_window(word, call)
+    return win.targets[win.rank].address
+
+
+@native
+def _ask_library(win: Window, rank: int, answer: Target) -> None:
+    size = stack(Int64s)
+    unit = stack(Int32s)
+    base = stack(Int64s)
+    check_mpi(win, _shared_query(win.handle, rank, size, unit, base))
+    answer.size = size[0]
+    answer.unit = unit[0]
+    answer.base = base[0]
+
+
+@native
+def shared_memory(word: int, rank: int) -> int:
+    """`Shared_query`: return the address of a `Target`, which is empty if that rank is far."""
+    win = enter_window(word, _SHARED_QUERY)
+    answer = win.answer
+    is_rank = is_target(win, rank)
+    if win.handle:
+        _ask_library(win, rank, answer)
+        return answer.address
+    if not is_rank:  # the first that has memory
+        rank = 0
+        for each in range(win.size - 1, -1, -1):
+            if win.targets[each].guard and win.targets[each].size:
+                rank = each
+    if win.targets[rank].guard:
+        return win.targets[rank].address
+    answer.unit = win.targets[rank].unit
+    return answer.address
