@@ -10,6 +10,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from numba_ep import windows
 from numba_ep.buffers.buffer import Buffer
 from numba_ep.communicators import lifetime
 from numba_ep.engine.comms import COMMS
@@ -23,6 +24,8 @@ from numba_ep.jit.records import singleton
 from numba_ep.p2p import completion, control, probes, transfers
 from numba_ep.tracing import recorder, spools
 from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
+from numba_ep.windows.lifetime import make_window
+from numba_ep.windows.state import WINDOWS, Window
 
 #: For each index in a `Plan`, the names that its parameter may have.
 _NAMES = {
@@ -70,6 +73,8 @@ def _subject(entry: Native) -> tuple[Pool, int, int]:
     """Return the pool of an entry's handles, the size of its records, and `comm_offset`."""
     if entry in _ON_REQUESTS:
         return REQUESTS, Request.SIZE, 0
+    if entry.function.__module__.startswith(windows.__name__) and entry is not make_window:
+        return WINDOWS, Window.SIZE, Window.layout()[0]["comm"].offset
     return COMMS, Comm.SIZE, 0
 
 

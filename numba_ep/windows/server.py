@@ -1,7 +1,7 @@
 """Carries out the orders of far origins, one at a time, and so each origin's in order.
 
 The server is a compound request that stands for as long as the window. It runs under the endpoint's
-lock, on whichever thread moves the endpoint's messages: its own, a sibling's or the progress thread.
+lock, on whichever thread moves the endpoint's messages: its own, a sibling or the progress thread.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Atomic access to a target's memory. Near origins and the target's server all come through here."""
+"""Atomic access to a target's memory. Near origins and the target's server both use it."""
 
 from __future__ import annotations
 
