@@ -30,6 +30,7 @@ _CALLS = {
     SHARED: errors.call("Win.Allocate_shared"),
     DYNAMIC: errors.call("Win.Create_dynamic"),
 }
+_CREATE = _CALLS[CREATED]
 _FREE, _TOMEMORY, _ATTRS = map(errors.call, ("Win.Free", "Win.tomemory", "Win.attrs"))
 _NEEDS_COMM = "there is no COMM_SELF among endpoints: pass comm=comm, or comm=comm.Split(comm.rank)"
 #: The standard's hints and their defaults.
@@ -52,6 +53,12 @@ def _word_of(win: Any) -> int:
     if isinstance(win, MPI.Win):
         return ordinary.word_of(win)
     raise TypeError(f"expected a window, not {type(win).__name__}")
+
+
+def _null_info_word(info: MPI.Info) -> int:
+    if info != MPI.INFO_NULL:
+        raise TypeError("compiled code takes no Info but INFO_NULL: make the window in Python")
+    return 0
 
 
 def _hints_in(info: MPI.Info) -> dict[str, str]:
@@ -84,9 +91,6 @@ def _compiled_create(
 ) -> Any:
     word = make_window(comm._word, _CREATE, CREATED, memory, 0, disp_unit, HANDLES.info_null, 0)
     return wrap(Win, word)
-
-
-_CREATE = _CALLS[CREATED]
 
 
 def _compiled_tomemory(self: Any) -> Any:
@@ -316,4 +320,6 @@ Win.numba_type = new_word_type(
     "Win", (Win, MPI.Win), _word_of, Win._from_word, live=queries.live_window, drops_gil=True
 )
 compile_methods(Win.numba_type, Win)
+# So that compiled code can give `comm` by position, after INFO_NULL.
+new_word_type("Info", (MPI.Info,), _null_info_word, lambda word: MPI.INFO_NULL)
 WIN_NULL = Win()

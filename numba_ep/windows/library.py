@@ -9,7 +9,7 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import ABSENT, Buffer
-from numba_ep.collectives.user_ops import library_op
+from numba_ep.collectives.library import operation_handle
 from numba_ep.engine.locks import lock, unlock
 from numba_ep.engine.state import HELD
 from numba_ep.errors import check_mpi, fail, problem
@@ -17,6 +17,7 @@ from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import NULL
 from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
+from numba_ep.kernels.reductions import REPLACE, UNDEFINED
 from numba_ep.passthrough.invocation import (
     INT_MAX,
     Invocation,
@@ -24,6 +25,7 @@ from numba_ep.passthrough.invocation import (
     add_stage,
     begin,
     count_of,
+    datatype_of_buffer,
     end,
     type_of,
 )
@@ -38,6 +40,13 @@ _TOO_WIDE = problem(MPI.ERR_ARG, "{0} does not fit in a C int")
 def _check_int(win: Window, value: int) -> None:
     if abs(value) > INT_MAX:
         fail(win, _TOO_WIDE, value)
+
+
+@native
+def _operation(win: Window, op: int, buffer: Buffer) -> int:
+    if op < REPLACE and buffer.nbytes and not datatype_of_buffer(buffer):  # it would go as bytes
+        fail(win, UNDEFINED, op, buffer.element)
+    return operation_handle(op, win.call)
 
 
 @native
@@ -90,7 +99,7 @@ def pass_access(
         count = count_of(call, origin, count * origin.itemsize)
     elif not call.function.is_large:
         _check_int(win, count)
-    operation = library_op(op, win.call)
+    operation = _operation(win, op, origin)
     data = 0 if origin == result else _lend(call, origin, kind == GET)
     if kind == FETCH:
         code = call_c(
@@ -121,7 +130,7 @@ def pass_single(
     call = stack(Invocation)
     begin(call, win)
     entry = call.function.entry
-    operation = library_op(op, win.call)
+    operation = _operation(win, op, result)
     data = _lend(call, origin, False)
     old = _lend(call, result, True)
     datatype = type_of(result)

@@ -47,7 +47,7 @@ def on_both_flavors(items):
 def sizes_and_units_differ(comm):
     right = neighbours(comm)[1]
     memory = np.zeros(4 * comm.rank, np.int32)
-    created = MPI.Win.Create(memory, 4 * max(comm.rank, 1), comm=comm)
+    created = MPI.Win.Create(memory, 4 * max(comm.rank, 1), MPI.INFO_NULL, comm)
     allocated = MPI.Win.Allocate(16 * comm.rank, disp_unit=4 * max(comm.rank, 1), comm=comm)
     facts = []
     for win in (created, allocated):
