@@ -11,6 +11,7 @@ from numba_ep.jit.primitives import load_acquire, store_release
 from numba_ep.jit.records import Atomic32, singleton
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, futex_wait, futex_wake, now
 
+THREAD_NAME = "numba_ep progress"
 _STOP = singleton(Atomic32, "stop_sweeping")
 _SHORTEST_NAP, _LONGEST_NAP = 20 * MICROSECOND, 2 * MILLISECOND
 _guard = threading.Lock()
@@ -43,7 +44,7 @@ def demand(reason: Hashable) -> None:
         if not _threads:
             set_stopped(False)
             _threads.append(
-                threading.Thread(target=sweep_until_stopped, name="numba_ep progress", daemon=True)
+                threading.Thread(target=sweep_until_stopped, name=THREAD_NAME, daemon=True)
             )
             _threads[0].start()
 

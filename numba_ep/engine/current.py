@@ -5,6 +5,7 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.engine.comms import find_comm
+from numba_ep.engine.crews import current_shift, enlist
 from numba_ep.engine.state import PROCESS
 from numba_ep.engine.teams import find_team
 from numba_ep.errors import BadIndex, call, fail_call, problem
@@ -35,7 +36,12 @@ def take_endpoint(word: int, index: int) -> int:
     count = team_length(word)
     if not -count <= index < count:
         fail_call(_TEAM, -1, _NO_SUCH, index, count)
-    comm = find_team(word).comms[index + count if index < 0 else index]
+    team, place = find_team(word), index + count if index < 0 else index
+    shift = current_shift()
+    if shift:
+        shift.taken = team.endpoints[place].id + 1
+        enlist(shift.crew, word)
+    comm = team.comms[place]
     set_thread_value(PROCESS.current_key, comm)
     return comm
 

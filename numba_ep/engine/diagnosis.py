@@ -1,88 +1,286 @@
-"""Tells a deadlock from a slow sibling, and says who waits for what. It runs in Python.
+"""Tells a deadlock from a slow sibling, and names its cause. It runs in Python.
 
-A set of waits is stuck for good if no other thread can act on the team, and if each of them, over
-two reviews in a row, kept finding that it cannot go on while no message moved.
+Each long wait checks in regularly. Waits are stuck for good if no other thread can act on their
+teams, and if each of them kept finding that it cannot go on while no message moved.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import threading
+import time
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numba
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.engine.state import Endpoint, MatchQueue, Request, Team
+from numba_ep.engine import census, reports
+from numba_ep.engine.crews import Crew
+from numba_ep.engine.failure import STUCK, fail_team
+from numba_ep.engine.rounds import Rounds
+from numba_ep.engine.state import Endpoint, Team
 from numba_ep.jit.callbacks import callback
 
-#: For each team that is in `run`, by address: the indices of the endpoints that have not returned.
-RUNNING: dict[int, set[int]] = {}
-_MOST_SHOWN = 5
-_REVIEWS_NEEDED = 3
+#: How often a wait checks in, and how often a team is looked at.
+REVIEW_SECONDS = 0.1
+_STALE_SECONDS = 0.5
+_CHECKS_NEEDED = 3
+_DEADLOCK = "deadlock, as no endpoint can go on"
 
 
-class _Sight(NamedTuple):
-    waits: dict[int, int]
-    activity: int
-    checks: dict[int, int]
-    streak: int
+@dataclass
+class Run:
+    """One call of `Team.run`."""
+
+    #: The indices of the endpoints that have not returned.
+    live: set[int]
+    #: The threads from before it, which have no endpoint of it.
+    elders: list[threading.Thread] = field(default_factory=threading.enumerate)
+    #: The thread that called it, once that only waits.
+    caller: int = 0
 
 
-_sights: dict[int, _Sight] = {}
+class _Loop(NamedTuple):
+    address: int
+    launcher: int
+    threads: int
+    chunks: int
+    started: int
+    finished: int
 
 
-def _requests(queue: MatchQueue) -> Iterator[Request]:
-    request = queue.first
-    for _ in range(_MOST_SHOWN):
-        if request:
-            yield request
-            request = request.next
+class _Wait(NamedTuple):
+    team: Team
+    index: int
+    #: When it last made progress, which identifies it.
+    since: int
+    loop: _Loop | None
+    task: int
 
 
-def _message(context: int, match: int) -> str:
-    source, tag = match >> 32, match & 0xFFFFFFFF
-    sender = "any rank" if source < 0 else f"rank {source}"
-    label = "a collective" if context & 1 else "any tag" if tag >> 31 else f"tag {tag}"
-    return f"from {sender}, {label}, communicator {context >> 1:#x}"
+class _CheckIn(NamedTuple):
+    wait: _Wait
+    number: int
+    moment: float
 
 
-def _describe(endpoint: Endpoint) -> str:
-    blocked = endpoint.blocked
-    lines = [f"endpoint {endpoint.id} waits in {errors.call_name(blocked.call)}"]
-    if blocked.context >= 0:
-        lines.append(f"looks for a message {_message(blocked.context, blocked.match)}")
-    for verb, queue in (("receives", endpoint.posted), ("has not received", endpoint.arrived)):
-        lines += [f"{verb} a message {_message(r.context, r.match)}" for r in _requests(queue)]
-    return "\n    ".join(lines)
+@dataclass
+class _Watch:
+    """What is known of one team."""
+
+    rounds: Rounds | None
+    #: The daemon threads from before it, which have no endpoint while a loop uses the team.
+    elders: list[threading.Thread]
+    reviewed_at: float = 0.0
+    #: The waits and the activity that have stayed the same, and the check-ins when they began to.
+    sight: object = None
+    checks: dict[int, int] = field(default_factory=dict)
+    verdict: str = ""
 
 
-def _is_stuck(team: Team, live: set[int]) -> bool:
-    endpoints = [team.endpoints[index] for index in range(team.count)]
-    waits = {index: endpoints[index].blocked.since for index in live}
-    checks = {index: endpoints[index].blocked.checks for index in live}
-    activity = sum(endpoint.activity for endpoint in endpoints)
-    last = _sights.get(team.address)
-    if last is None or (last.waits, last.activity) != (waits, activity):
-        last = _sights[team.address] = _Sight(waits, activity, checks, 0)
-    elif all(checks[index] >= last.checks[index] + 2 for index in live):
-        last = _sights[team.address] = _Sight(waits, activity, checks, last.streak + 1)
-    return last.streak >= _REVIEWS_NEEDED
+#: The teams that are in `run`.
+RUNNING: dict[Team, Run] = {}
+_watches: dict[Team, _Watch] = {}
+_check_ins: dict[int, _CheckIn] = {}
+#: Held to look at teams, so that none is freed meanwhile.
+_guard = threading.Lock()
 
 
-@callback
-def review(address: int, late: int) -> int:
-    """Raise `DeadlockError` if a blocked endpoint is past the timeout, or its team is stuck."""
-    endpoint = Endpoint(address)
-    team = endpoint.team
-    live = set(RUNNING.get(team.address, range(team.count)))
-    if not late and not _is_stuck(team, live):
-        return 0
-    cause = f"blocked for over {team.timeout / 1e9:g} s" if late else "every endpoint is blocked"
-    where = f"{errors.call_name(endpoint.blocked.call)} on rank {endpoint.blocked.rank}"
-    waits = [_describe(team.endpoints[index]) for index in sorted(live)]
-    raise errors.DeadlockError(MPI.ERR_OTHER, "\n  ".join([f"{where}: {cause}", *waits]))
+def watch(team: Team, rounds: Rounds | None) -> None:
+    """Begin to watch a new team. It has `rounds` if its waits may talk to other processes."""
+    usable = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+    daemons = [thread for thread in threading.enumerate() if thread.daemon]
+    _watches[team] = _Watch(rounds if usable else None, daemons)
 
 
 def forget(team: Team) -> None:
-    """Drop what is known of a team that is freed."""
-    _sights.pop(team.address, None)
+    """Drop what is known of a team that has stopped."""
+    with _guard:
+        del _watches[team]
+        for thread, check_in in _check_ins.copy().items():
+            if check_in.wait.team == team:
+                _check_ins.pop(thread, None)
+
+
+def _current_waits() -> dict[int, _Wait]:
+    oldest = time.monotonic() - _STALE_SECONDS
+    return {thread: each.wait for thread, each in _check_ins.copy().items() if each.moment > oldest}
+
+
+def _free_endpoints(team: Team, waits: dict[int, _Wait]) -> set[int]:
+    return set(range(team.count)) - {wait.index for wait in waits.values() if wait.team == team}
+
+
+def _loop_of(team: Team, waits: dict[int, _Wait]) -> _Loop | None:
+    return next((wait.loop for wait in waits.values() if wait.team == team and wait.loop), None)
+
+
+def _outsiders(team: Team, waits: dict[int, _Wait]) -> set[int | None]:
+    """Return the threads that cannot be driving a team's free endpoints."""
+    run = RUNNING.get(team)
+    threads = run.elders if run else _watches[team].elders if _loop_of(team, waits) else []
+    return {thread.ident for thread in threads if thread.is_alive()}
+
+
+def _nobody_can_help(teams: set[Team], waits: dict[int, _Wait]) -> bool:
+    """Tell whether no thread is left that could act for these teams' free endpoints."""
+    loops = [wait.loop for wait in waits.values() if wait.loop]
+    if any(loop.started - loop.finished != loops.count(loop) for loop in loops):
+        return False
+    threads = census.take()
+    callers = {run.caller for run in RUNNING.copy().values()}
+    busy = threads.busy - waits.keys() - {loop.launcher for loop in loops} - callers
+    outsiders = set.intersection(*(_outsiders(team, waits) for team in teams))
+    if busy - outsiders or (busy and threads.parked - outsiders):
+        return False
+    is_covered = all(team in RUNNING or _loop_of(team, waits) for team in teams)
+    if is_covered and all(loop.started == loop.chunks for loop in loops):
+        return True
+    return census.native_threads_sleep({wait.task for wait in waits.values()})
+
+
+def _circle(team: Team) -> dict[int, _Wait]:
+    """Return the waits that only each other could end, if they include this team's."""
+    waits = _current_waits()
+    if not _free_endpoints(team, waits):
+        return {thread: wait for thread, wait in waits.items() if wait.team == team}
+    teams = {wait.team for wait in waits.values()}
+    if team not in teams or any(other.processes > 1 for other in teams - {team}):
+        return {}
+    open_teams = {other for other in teams if _free_endpoints(other, waits)}
+    return waits if _nobody_can_help(open_teams, waits) else {}
+
+
+def _stuck_waits(team: Team) -> dict[int, _Wait]:
+    """Return the team's circle, once all of its waits have looked again and found nothing."""
+    known, waits = _watches[team], _circle(team)
+    teams = {wait.team for wait in waits.values()}
+    endpoints = [each.endpoints[index] for each in teams for index in range(each.count)]
+    sight = waits, sum(endpoint.activity for endpoint in endpoints)
+    checks = {thread: _check_ins[thread].number for thread in waits}
+    if sight != known.sight:
+        known.sight, known.checks = sight, checks
+    is_served = any(endpoint.lock.value for endpoint in endpoints)  # which may take long
+    looked = all(checks[thread] >= known.checks[thread] + _CHECKS_NEEDED for thread in waits)
+    return waits if looked and not is_served else {}
+
+
+def _starvation(team: Team, waits: dict[int, _Wait]) -> str | None:
+    """Say why some of a team's endpoints have no thread, if that is so."""
+    free, loop = _free_endpoints(team, waits), _loop_of(team, waits)
+    if not free or team in RUNNING:
+        return None
+    if loop is None:
+        return (
+            f"no thread runs {len(free)} of the {team.count} endpoints of this process. Either "
+            "one thread makes blocking calls for several endpoints, or a prange loop is serial: "
+            "it needs parallel=True, and a body with no assert, raise, try, break or return (move "
+            "those into a function that it calls). Give each endpoint a thread, as team.run does, "
+            "or use nonblocking calls"
+        )
+    problem = f"the prange loop does not run its {team.count} endpoints side by side, as"
+    if loop.threads < team.count:
+        return (
+            f"{problem} it has too few threads ({loop.threads}). Raise NUMBA_NUM_THREADS and "
+            f"numba.set_num_threads to {team.count}, make fewer endpoints, or use team.run"
+        )
+    if loop.chunks < team.count:
+        return f"{problem} its chunks are too large. Call numba.set_parallel_chunksize(0)"
+    if loop.started < loop.chunks:
+        return (
+            f"{problem} the {numba.threading_layer()} threading layer gave it too few threads "
+            f"({loop.started - loop.finished}). Do not nest it in another parallel loop, set "
+            "NUMBA_THREADING_LAYER=omp without OMP_THREAD_LIMIT or OMP_DYNAMIC, or use team.run"
+        )
+    return None
+
+
+def _describe(team: Team, free: set[int], otherwise: str) -> list[str]:
+    run = RUNNING.get(team)
+    states = {
+        index: "has returned" if run and index not in run.live else otherwise for index in free
+    }
+    return [reports.describe(team.endpoints[i], states.get(i)) for i in range(team.count)]
+
+
+def _condemn(teams: list[Team], lines: list[str]) -> None:
+    for team in teams:
+        _watches[team].verdict = "\n  ".join(lines)
+        fail_team(team, STUCK)
+
+
+def _condemn_stuck(team: Team, waits: dict[int, _Wait], cause: str) -> None:
+    teams = list(dict.fromkeys([team, *(wait.team for wait in waits.values())]))
+    lines = [next(filter(None, (_starvation(each, waits) for each in teams)), cause)]
+    for number, each in enumerate(teams, 1):
+        lines += [f"in team {number} of {len(teams)}:"] if len(teams) > 1 else []
+        lines += _describe(each, _free_endpoints(each, waits), "is in no call of this team")
+    _condemn(teams, lines)
+
+
+def _condemn_late(team: Team, cause: str) -> None:
+    free = {index for index in range(team.count) if not reports.is_waiting(team.endpoints[index])}
+    _condemn([team], [cause, *_describe(team, free, "is not blocked")])
+
+
+def _review_with_others(team: Team, rounds: Rounds) -> None:
+    waits = _stuck_waits(team)
+    if (process := rounds.alarm()) is not None:
+        _condemn_late(team, f"blocked while process {process} gave up waiting")
+    elif rounds.is_open:
+        if rounds.test():
+            _watches[team].sight = None  # what was on its way has arrived only now
+    elif waits and rounds.is_hopeless:
+        rounds.raise_alarm()
+        cause = (
+            f"deadlock, as {rounds.left} of the {team.processes} processes left the team, "
+            "by Free or by exiting, and no endpoint of the others can go on"
+        )
+        _condemn_stuck(team, waits, cause if rounds.left else _DEADLOCK)
+    elif waits:
+        rounds.join(frozenset(waits.items()), is_starved=bool(_starvation(team, waits)))
+
+
+def _review(team: Team, is_late: bool) -> None:
+    rounds = _watches[team].rounds
+    if is_late:
+        _condemn_late(team, f"blocked for over the timeout of {team.timeout / 1e9:g} s")
+        if rounds:
+            rounds.raise_alarm()
+    elif rounds:
+        with rounds.guard:
+            _review_with_others(team, rounds)
+    elif team.processes == 1 and (waits := _stuck_waits(team)):
+        _condemn_stuck(team, waits, _DEADLOCK)
+
+
+@callback
+def check_in(address: int, crew_address: int, since: int, is_late: int) -> int:
+    """Note that a wait cannot go on, and end its team if it never will or is past the timeout.
+
+    `since` is 0 for a wait that something outside the team can end.
+    """
+    endpoint, crew, thread = Endpoint(address), Crew(crew_address), threading.get_ident()
+    team, moment, loop = endpoint.team, time.monotonic(), None
+    if crew and crew.chunks:
+        counts = crew.threads, crew.chunks, crew.started.value, crew.finished.value
+        loop = _Loop(crew.address, crew.launcher, *counts)
+    if since:
+        wait = _Wait(team, endpoint.index, since, loop, threading.get_native_id())
+        last = _check_ins.get(thread)
+        _check_ins[thread] = _CheckIn(wait, last.number + 1 if last else 0, moment)
+    known = _watches[team]
+    if is_late or moment - known.reviewed_at > REVIEW_SECONDS:
+        known.reviewed_at = moment
+        with _guard:
+            if not team.failed.value:
+                _review(team, bool(is_late))
+    return 0
+
+
+@callback
+def raise_verdict(address: int, call: int, rank: int) -> int:
+    """Raise `DeadlockError` for a wait of a team that has been found stuck."""
+    where = f"{errors.call_name(call)} on rank {rank}"
+    raise errors.DeadlockError(MPI.ERR_OTHER, f"{where}: {_watches[Team(address)].verdict}")

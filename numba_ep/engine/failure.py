@@ -10,12 +10,21 @@ from mpi4py import MPI
 
 from numba_ep.engine.locks import lock, ring, unlock
 from numba_ep.engine.state import Endpoint, Team
-from numba_ep.errors import EndpointFailed, Site, call, fail, fail_call, problem
+from numba_ep.errors import FORMATS, EndpointFailed, Site, call, fail, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import compare_exchange, load_relaxed, stack
 
-_FAILED = problem(
-    MPI.ERR_OTHER, "the team has ended, as endpoint {0} failed; make a new team", EndpointFailed
+#: What can end a team, apart from the rank of an endpoint.
+CALLER, CHUNK, STUCK, FREED = range(-5, -1)
+_REASONS = {
+    CALLER: "the code around its endpoints raised an exception",
+    CHUNK: "a prange loop that uses it raised an exception",
+    STUCK: "it was stuck",
+    FREED: "it has been freed",
+}
+FORMATS["culprit"] = lambda rank: _REASONS.get(rank, f"the endpoint of rank {rank} failed")
+ENDED = problem(
+    MPI.ERR_OTHER, "the team has ended, as {0:culprit}; make a new team", EndpointFailed
 )
 _PROGRESS = call("moving messages")
 
@@ -35,7 +44,7 @@ def fail_team(team: Team, rank: int) -> None:
 def raise_failure(team: Team, site: Site) -> None:
     """Raise `EndpointFailed`. Hold no lock."""
     fail_team(team, 0)
-    fail(site, _FAILED, load_relaxed(team.failed) - 1)
+    fail(site, ENDED, load_relaxed(team.failed) - 1)
 
 
 @native(inline=True)

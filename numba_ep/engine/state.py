@@ -216,16 +216,15 @@ class CopyJob(Record):
 
 
 class Blocked(Record):
-    """What an endpoint last showed of a long wait. It is stale unless `checks` keeps rising."""
+    """What an endpoint last showed of a long wait. It is stale unless `seen_at` is recent."""
 
-    #: When the wait began, which identifies it.
-    since: int
-    #: How often it has found that it cannot go on.
-    checks: int
+    seen_at: int
     call: int
     rank: int
-    thread: int
+    #: The context of the call's communicator, or -1.
     context: int
+    #: Whether it is a probe, and for what.
+    probes: int
     match: int
 
 
@@ -291,7 +290,7 @@ class Peer(Record):
 class Team(Site):
     """This process's part of a team."""
 
-    #: 0, or 1 more than the rank whose failure ended the team.
+    #: 0, or 1 more than the rank whose failure ended the team, or than a reason in `failure`.
     failed: Atomic
     endpoints: Endpoint
     count: int
@@ -316,7 +315,6 @@ class Team(Site):
     closing: int
     #: The number of threads that are in the slow part of a wait.
     lingering: Atomic
-    reviewed_at: Atomic
     next: Team
 
 
@@ -409,8 +407,10 @@ class Process(Record):
     signals_checked_at: int
     #: The key under which each thread keeps the handle of its current endpoint.
     current_key: Int32
+    #: The key under which each thread keeps its `Shift`.
+    shift_key: Int32
 
 
 PROCESS = singleton(Process, "process")
 PROCESS.main_thread = threading.main_thread().ident or 0
-PROCESS.current_key = new_thread_key()
+PROCESS.current_key, PROCESS.shift_key = new_thread_key(), new_thread_key()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.engine.failure import fail_team
+from numba_ep.engine.comms import COMMS
+from numba_ep.engine.failure import FREED, fail_team
 from numba_ep.engine.locks import back_off, lock, unlock
-from numba_ep.engine.pools import CAPACITY, find, give_back, new_pool, record_at, take
+from numba_ep.engine.pools import CAPACITY, expire, find, give_back, new_pool, record_at, take
 from numba_ep.engine.requests import REQUESTS, release
 from numba_ep.engine.state import (
     ARRIVAL,
     PROCESS,
     RECEIVE,
+    Comm,
     Endpoint,
     Inbox,
     Request,
@@ -63,7 +65,7 @@ def open_team(team: Team, first: int, inboxes: Inbox, spins: int) -> None:
 
 @native(nogil=True)
 def stop_team(team: Team) -> None:
-    """Take a team out of the sweep, and release any thread that still waits in it."""
+    """Take a team out of the sweep, make its handles null, and release any thread that waits."""
     lock(PROCESS.lock)
     if PROCESS.teams == team:
         PROCESS.teams = team.next
@@ -73,7 +75,12 @@ def stop_team(team: Team) -> None:
             before.next = team.next
         before = before.next
     unlock(PROCESS.lock)
-    fail_team(team, team.endpoints.id if team.count else 0)
+    fail_team(team, FREED)
+    expire(team)
+    for index in range(1, load_acquire(COMMS.used) + 1):
+        comm = Comm(record_at(COMMS, Comm.SIZE, index).address)
+        if comm.team == team and comm.word > 0:
+            expire(comm)
     attempts = 0
     while load_acquire(team.lingering):
         back_off(attempts)

@@ -11,11 +11,14 @@ makes the condition true calls `ring`. An exception from `pause` means that the 
 from __future__ import annotations
 
 from numba_ep.engine import network
+from numba_ep.engine.comms import COMMS, find_comm
 from numba_ep.engine.copying import has_chunks, help_to_copy
-from numba_ep.engine.diagnosis import review
-from numba_ep.engine.failure import check_team, fail_team
+from numba_ep.engine.crews import current_crew, heed_crew
+from numba_ep.engine.diagnosis import REVIEW_SECONDS, check_in, raise_verdict
+from numba_ep.engine.failure import STUCK, check_team, fail_team, raise_failure
+from numba_ep.engine.pools import SHORT_MASK, find_short
 from numba_ep.engine.progress import needs_polling, serve, serve_fully, sweep
-from numba_ep.engine.state import ACTIVE, PROCESS, Endpoint, Request
+from numba_ep.engine.state import ACTIVE, PROCESS, Comm, Endpoint, Request
 from numba_ep.errors import Site
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
@@ -32,6 +35,7 @@ from numba_ep.jit.records import Record
 from numba_ep.jit.system import (
     MICROSECOND,
     MILLISECOND,
+    SECOND,
     drop_gil,
     futex_wait,
     holds_gil,
@@ -49,7 +53,7 @@ _SLEEP_AFTER = 2 * MILLISECOND
 _CROWDED_SWEEP_AFTER = 300 * MICROSECOND
 _LONGEST_SLEEP = 50 * MILLISECOND
 _LONGEST_POLLING_SLEEP = 2 * MILLISECOND
-_REVIEW_EVERY = 100 * MILLISECOND
+_REVIEW_EVERY = int(REVIEW_SECONDS * SECOND)
 _POLLS_PER_SWEEP = 64
 
 
@@ -64,6 +68,9 @@ class Waiter(Record):
     #: For a probe, which has no request to show in a report: its context plus 1, and its match.
     context: int
     match: int
+    checked_in_at: int
+    #: Set if something outside the endpoint's team can end it, so that it is never a deadlock.
+    is_open: int
 
 
 @callback
@@ -79,22 +86,28 @@ def _check_signals(moment: int) -> None:
 
 
 @native
+def _context_of(site: Site) -> int:
+    """Return the context of a site that is a communicator, or -1."""
+    comm = find_comm(find_short(COMMS, Comm.SIZE, site.word & SHORT_MASK))
+    return comm.id if comm.address == site.address else -1
+
+
+@native
 def _show_blocked(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
-    """Tell `diagnosis` about a long wait, and have it look at the team now and then."""
+    """Show a long wait to reports, and check in with `diagnosis` now and then."""
     blocked = endpoint.blocked
-    blocked.since = waiter.since
+    blocked.seen_at = moment
     blocked.call = site.call
     blocked.rank = site.rank
-    blocked.thread = thread_id()
-    blocked.context = waiter.context - 1
+    blocked.context = _context_of(site)
+    blocked.probes = waiter.context
     blocked.match = waiter.match
-    blocked.checks += 1
     team = endpoint.team
     late = team.timeout != 0 and moment - waiter.began > team.timeout
-    due = moment - max(load_relaxed(team.reviewed_at), waiter.since) > _REVIEW_EVERY
-    if late or (due and team.processes == 1):
-        store_relaxed(team.reviewed_at, moment)
-        review(endpoint, late)
+    due = moment - max(waiter.checked_in_at, waiter.since) > _REVIEW_EVERY
+    if team.processes and (late or due):
+        waiter.checked_in_at = moment
+        check_in(endpoint, current_crew(), 0 if waiter.is_open else waiter.since, late)
 
 
 @native
@@ -125,6 +138,7 @@ def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> No
     helped = (endpoint.spins or waited > _CROWDED_SWEEP_AFTER) and _sweep_if_due(moment)
     _check_signals(moment)
     if waited > _SLEEP_AFTER:
+        heed_crew(endpoint.team, site)
         _show_blocked(waiter, endpoint, site, moment)
     if waited < _SLEEP_AFTER or helped:
         yield_core()
@@ -140,14 +154,14 @@ def _without_gil(
     """Run the slow part of a wait. Any exception in it ends the team."""
     team = endpoint.team
     outcome = stack(Outcome)
-    thread = drop_gil() if holds_gil() else 0
     fetch_add(team.lingering, 1)
+    thread = drop_gil() if holds_gil() else 0
     succeeded = attempt(outcome, function, waiter, endpoint, site, moment)
     if not succeeded and team.processes:  # the library's own requests belong to no real team
         fail_team(team, endpoint.id)
-    fetch_add(team.lingering, -1)
     if thread:
         take_gil(thread)
+    fetch_add(team.lingering, -1)
     if not succeeded:
         rethrow(outcome)
 
@@ -156,7 +170,11 @@ def _without_gil(
 def linger(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
     """The part of `pause` that follows the spinning."""
     team = endpoint.team
-    check_team(team, site)
+    if load_relaxed(team.failed):
+        if load_relaxed(team.failed) - 1 == STUCK and waiter.began:
+            fail_team(team, STUCK)
+            raise_verdict(team, site.call, site.rank)
+        raise_failure(team, site)
     if load_relaxed(endpoint.absorbable) and serve_fully(endpoint):
         return
     if load_relaxed(team.pokes) and team.parent:
@@ -197,6 +215,7 @@ def wait_for(request: Request, site: Site) -> None:
 def _attend(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
     _sweep_if_due(moment)
     _check_signals(moment)
+    heed_crew(endpoint.team, site)
     yield_core()
 
 

@@ -32,7 +32,9 @@ class Reraise(Exception):
         return _raised.pop(threading.get_ident(), None) or _raised.popitem()[1]
 
 
-def _keep_exception(api: Any, builder: Any) -> None:
+def stash_exception(api: Any, builder: Any) -> None:
+    """Emit the taking of Python's current exception, for `Reraise`. Hold the GIL."""
+
     def call(name: str, result: ir.Type, *args: Any) -> Any:
         kind = ir.FunctionType(result, [arg.type for arg in args])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
@@ -65,7 +67,7 @@ def _caller(context: Any, module: ir.Module, arity: int) -> ir.Function:
     result = api.call_function_objargs(function.args[0], numbers)
     with builder.if_else(cgutils.is_null(builder, result)) as (failed, succeeded):
         with failed:
-            _keep_exception(api, builder)
+            stash_exception(api, builder)
         with succeeded:
             builder.store(api.long_as_longlong(result), word)
     for value in (result, *numbers):

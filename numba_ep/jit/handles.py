@@ -74,12 +74,14 @@ def new_word_type(
     is_stable: Callable[[int], bool] = operator.not_,
     drops_gil: bool = False,
     live: Any = None,
+    bases: tuple[type, ...] = (),
 ) -> WordType:
     """Make instances of `classes` usable in compiled code, as one word.
 
     `live` is a native that returns a word, or 0 if it is stale: stale objects equal the null one.
     """
-    kind = _TYPES[f"numba_ep.{name}"] = type(f"{name}Type", (WordType,), {})(f"numba_ep.{name}")
+    own_class = type(f"{name}Type", (WordType, *bases), {})
+    kind = _TYPES[f"numba_ep.{name}"] = own_class(f"numba_ep.{name}")
     kind.to_word, kind.from_word = to_word, from_word
     kind.is_stable, kind.drops_gil = is_stable, drops_gil
     register_model(type(kind))(_WordModel)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import ctypes
+from typing import Any, NamedTuple
 
 from llvmlite import ir as llvm
-from numba.core import config, ir, ir_utils, types
+from numba.core import cgutils, ir, ir_utils, types
 from numba.np.ufunc import wrappers
 from numba.parfors import parfor_lowering
 
 from numba_ep.jit import cache
-from numba_ep.jit.native import Outcome, store_outcome
-from numba_ep.jit.primitives import allocate_on_stack
+from numba_ep.jit.callbacks import stash_exception
+from numba_ep.jit.native import load_status, store_outcome
+from numba_ep.jit.primitives import allocate_on_stack, c_symbol, emit_c_call, primitive
 from numba_ep.jit.records import WORD
+
+_THREAD_STATE = c_symbol("PyGILState_GetThisThreadState", ctypes.pythonapi)
 
 
 class Ours:
@@ -53,54 +57,91 @@ ir_utils.alias_analysis_extensions[ir.SetItem] = _keep_store
 ir_utils.alias_analysis_extensions[ir.StaticSetItem] = _keep_store
 
 
-def prefer_concurrent_threads() -> None:
-    """Put tbb last among the threading layers: it does not promise to run threads side by side."""
-    layers = config.THREADING_LAYER_PRIORITY
-    config.THREADING_LAYER_PRIORITY = sorted(layers, key=lambda layer: layer == "tbb")
+@primitive(types.none)
+def keep_thread_state(context: Any, builder: Any, kinds: Any) -> None:
+    """Give this thread a lasting Python state, without which `objmode` loses its exceptions."""
+    state = emit_c_call(builder, _THREAD_STATE, WORD, [])
+    with builder.if_then(cgutils.is_null(builder, state), likely=False):
+        api = context.get_python_api(builder)
+        api.gil_ensure()
+        api.save_thread()
 
 
-def watch_parallel_loops(crew_class: Any, begin: Any, enter: Any, leave: Any, end: Any) -> None:
-    """Surround each parallel loop whose body calls us with these natives.
+@primitive(types.none)
+def keep_exception(context: Any, builder: Any, kinds: Any, outcome: Any) -> None:
+    """`keep_exception(outcome)`: make its exception the one that `Reraise()` gives next."""
+    context = context.subtarget(enable_nrt=True)  # so that the exception's memory is freed
+    api = context.get_python_api(builder)
+    gil = api.gil_ensure()
+    context.call_conv.raise_error(builder, api, load_status(context, builder, outcome))
+    stash_exception(api, builder)
+    api.gil_release(gil)
 
-    The launching thread calls `begin(crew, chunks)` and `end(crew)`, which may raise. Around each
-    chunk its thread calls `enter(crew)` and `leave(crew, outcome, what enter returned)`. The
-    exception of a chunk goes only to `leave`, where Numba would lose it.
-    """
+
+class LoopWatch(NamedTuple):
+    """The records and the natives that surround a parallel loop."""
+
+    crew_class: Any
+    #: An `Outcome` and more, for each chunk.
+    shift_class: Any
+    #: The launching thread calls `begin(crew, chunks, threads)`, then `enlist(crew, word)` for
+    #: each operand of the type `team`, and after the loop `end(crew)`, which may raise.
+    begin: Any
+    team: Any
+    enlist: Any
+    end: Any
+    #: A chunk's thread calls `enter(shift, crew)` and `leave(shift)`. The exception of a chunk
+    #: goes only to `leave`, where Numba would lose it.
+    enter: Any
+    leave: Any
+
+
+def watch_parallel_loops(watch: LoopWatch) -> None:
+    """Surround each parallel loop whose body calls us, or has an operand of ours."""
     launch, run_chunk = parfor_lowering.call_parallel_gufunc, wrappers._GufuncWrapper.gen_loop_body
 
-    def launch_watched(lowerer: Any, body: Any, *args: Any) -> None:
+    def launch_watched(lowerer: Any, body: Any, shapes: Any, sig: Any, *args: Any) -> None:
+        teams = [name for name in args[0] if lowerer.fndesc.typemap.get(name) == watch.team]
+        body.library._ensure_finalized()  # which gathers the stamps of what it calls
+        if any(map(_is_ours, sig.args)):
+            body.library._reload_init.add(cache.STAMP)
         if cache.STAMP not in body.library._reload_init:
-            return launch(lowerer, body, *args)  # type: ignore[no-any-return]
+            return launch(lowerer, body, shapes, sig, *args)  # type: ignore[no-any-return]
         context, builder = lowerer.context, lowerer.builder
-        crew = allocate_on_stack(builder, crew_class)
-        for worker_side in (enter, leave):  # load them now, as a chunk has no way to fail
+        crew = allocate_on_stack(builder, watch.crew_class)
+        for worker_side in (watch.enter, watch.leave):  # load them now: a chunk has no way to fail
             worker_side.emit_address(context, builder)
+        results = {}
 
         def call(callee: Any, values: Any, **options: Any) -> Any:
-            if callee.name.startswith("__gufunc__."):
-                begin.emit(context, builder, crew, builder.load(values[1]))
+            if callee.name.startswith(".kernel."):
+                chunks, threads = builder.load(values[1]), results["get_num_threads"]
+                watch.begin.emit(context, builder, crew, chunks, threads)
+                for name in teams:
+                    watch.enlist.emit(context, builder, crew, lowerer.loadvar(name))
                 values = [*values[:3], crew]  # the last word is spare, and reaches every chunk
-            return llvm.IRBuilder.call(builder, callee, values, **options)
+            result = results[callee.name] = llvm.IRBuilder.call(builder, callee, values, **options)
+            return result
 
         builder.call = call
         try:
-            launch(lowerer, body, *args)
+            launch(lowerer, body, shapes, sig, *args)
         finally:
             del builder.call
-        end.emit(context, builder, crew)
+        watch.end.emit(context, builder, crew)
         return None
 
     def run_chunk_watched(self: Any, builder: Any, api: Any, function: Any, args: Any) -> Any:
         if not self.is_parfors or cache.STAMP not in self.library._reload_init:
             return run_chunk(self, builder, api, function, args)
-        crew, outcome = builder.function.args[3], allocate_on_stack(builder, Outcome)
-        outer = enter.emit_loaded(self.context, builder, crew)
+        crew, shift = builder.function.args[3], allocate_on_stack(builder, watch.shift_class)
+        watch.enter.emit_loaded(self.context, builder, shift, crew)
         status, _ = self.call_conv.call_function(
             builder, function, self.signature.return_type, self.signature.args, args
         )
-        store_outcome(builder, outcome, status, WORD(0))
-        leave.emit_loaded(self.context, builder, crew, outcome, outer)
-        return status.code, llvm.IntType(1)(0)
+        store_outcome(builder, shift, status, WORD(0))
+        watch.leave.emit_loaded(self.context, builder, shift)
+        return status.code, cgutils.false_bit  # the other chunks of this thread are counted too
 
     parfor_lowering.call_parallel_gufunc = launch_watched
     wrappers._GufuncWrapper.gen_loop_body = run_chunk_watched

@@ -2,37 +2,66 @@
 
 from __future__ import annotations
 
-import functools
+import atexit
+import contextlib
 import sys
 import threading
+import time
 import traceback
 
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
+from numba_ep import errors
 from numba_ep.tracing import spools
 
 _GRACE_SECONDS = 2.0
+#: How long the other processes get to print their part of a deadlock.
+_REPORTING_SECONDS = 1.0
+#: How long mpiexec gets to pass on what has been printed.
+_OUTPUT_SECONDS = 0.1
+_errors: list[BaseException] = []
 
 
-@functools.cache
-def _timer() -> threading.Timer:
-    timer = threading.Timer(_GRACE_SECONDS, _abort)
-    timer.daemon = True
-    return timer
+def original(failures: list[BaseException]) -> BaseException:
+    """Return the first exception that is not just the consequence of another."""
+    return min(failures, key=lambda error: isinstance(error, errors.EndpointFailed))
 
 
-def _abort(error: BaseException) -> None:
-    traceback.print_exception(error)
+def _show_error() -> None:
+    error = original(_errors)
+    if error is not getattr(sys, "last_value", None):  # which Python has printed
+        sys.stderr.write("".join(traceback.format_exception(error)))
     sys.stdout.flush()
     sys.stderr.flush()
-    spools.salvage()
-    MPI.COMM_WORLD.Abort(1)
+    time.sleep(_REPORTING_SECONDS if isinstance(error, errors.DeadlockError) else _OUTPUT_SECONDS)
+
+
+def _abort() -> None:
+    try:
+        _show_error()
+        spools.salvage()
+    finally:
+        MPI.COMM_WORLD.Abort(1)
+
+
+_timer = threading.Timer(_GRACE_SECONDS, _abort)
+_timer.daemon = True
+_once = threading.Lock()
+
+
+@atexit.register
+def _before_exit() -> None:
+    if _errors:
+        _timer.cancel()
+        _show_error()
 
 
 def end_job(error: BaseException) -> None:
     """Abort when the process exits, or in a moment if it goes on."""
-    set_abort_status(error if isinstance(error, SystemExit) and error.code else 1)
-    if not _timer().args:
-        _timer().args = [error]
-        _timer().start()
+    _errors.append(error)
+    if _once.acquire(blocking=False):
+        code = error.code if isinstance(error, SystemExit) else None
+        set_abort_status(code if isinstance(code, int) and code % 256 else 1)
+        with contextlib.suppress(RuntimeError):  # no thread starts once Python is exiting
+            _timer.start()

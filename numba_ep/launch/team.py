@@ -13,20 +13,22 @@ from numba.extending import overload
 
 from numba_ep import errors
 from numba_ep.communicators.lifetime import drop_all_comms, make_first_comms
-from numba_ep.engine import background, diagnosis
+from numba_ep.engine import background, census, crews, diagnosis
 from numba_ep.engine.current import require_current, take_endpoint, team_length
-from numba_ep.engine.failure import fail_team
+from numba_ep.engine.failure import CALLER, ENDED, fail_team
 from numba_ep.engine.teams import close_team, stop_team
 from numba_ep.interface.comm import Intracomm
+from numba_ep.jit import hooks, layers, sequences
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
 from numba_ep.kernels.elements import load_datatypes
-from numba_ep.launch import checks, settings
+from numba_ep.launch import checks, loops, settings
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import run_endpoints
 from numba_ep.launch.wiring import Wiring
 from numba_ep.tracing import spools
 from numba_ep.windows.release import drop_all_windows
 
+_FREE = errors.call("Team.Free")
 #: The teams that have not been freed, by handle, oldest first.
 _wirings: dict[int, Wiring] = {}
 
@@ -69,7 +71,7 @@ class Team(Handle):
         wiring = _wirings[self._word]
         team = wiring.team
         failed = team.failed.value
-        if team.address in diagnosis.RUNNING and not failed:
+        if team in diagnosis.RUNNING and not failed:
             raise errors.Exception(MPI.ERR_OTHER, "Team.Free: the team's endpoints are running")
         if not failed:
             try:
@@ -79,11 +81,12 @@ class Team(Handle):
                 raise
         background.withdraw(wiring)
         if failed and team.processes > 1:  # the job is ending, and nobody else would take part
-            end_job(errors.EndpointFailed(MPI.ERR_OTHER, f"endpoint {failed - 1} failed"))
+            end_job(errors.exception(ENDED, _FREE, -1, failed - 1))
             return
-        if team.address in diagnosis.RUNNING:  # Ctrl-C has left threads behind, which use it
+        if team in diagnosis.RUNNING:  # Ctrl-C has left threads behind, which use it
             return
         stop_team(team)
+        census.let_calls_end()
         spools.close_tracks(team)
         diagnosis.forget(team)
         drop_all_windows(team)
@@ -99,21 +102,33 @@ def _abandon_if(error: BaseException | None, wiring: Wiring) -> None:
         return
     if wiring.team.processes > 1:
         end_job(error)
-    fail_team(wiring.team, wiring.team.endpoints.id if wiring.team.count else 0)
+    fail_team(wiring.team, CALLER)
 
 
 @atexit.register
 def _free_remaining() -> None:
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    for word in list(_wirings):
+    for word, wiring in list(_wirings.items()):
         if not MPI.Is_finalized():
+            if wiring.team in diagnosis.RUNNING:
+                error = error or errors.Exception(MPI.ERR_OTHER, "Python exits during Team.run")
             wrap(Team, word).__exit__(None, error, None)
 
 
 Team.numba_type = new_word_type(
-    "Team", (Team,), lambda team: team._word, Team._from_word, drops_gil=True
-)
+    "Team", (Team,), lambda team: team._word, Team._from_word, drops_gil=True,
+    bases=(sequences.Iterable,),
+)  # fmt: skip
+Team.numba_type.item_type = Intracomm.numba_type
+Team.numba_type.length, Team.numba_type.item = team_length, take_endpoint
 compile_methods(Team.numba_type, Team)
+layers.adapt_threading_layers()
+hooks.watch_parallel_loops(
+    hooks.LoopWatch(
+        crews.Crew, crews.Shift, loops.begin_loop, Team.numba_type, crews.enlist, loops.end_loop,
+        loops.enter_chunk, loops.leave_chunk,
+    )
+)  # fmt: skip
 
 
 def create_endpoints(
@@ -151,6 +166,8 @@ def create_endpoints(
         wishes = error  # which every process will raise
     wiring = Wiring(MPI.Intracomm(parent), wishes)
     _wirings[wiring.team.word] = wiring
+    diagnosis.watch(wiring.team, wiring.rounds)
+    crews.count_interrupts()
     make_first_comms(wiring.team)
     spools.open_tracks(wiring.team, parent)
     if wiring.team.progress_thread > 0:

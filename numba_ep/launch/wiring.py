@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from numba_ep import errors, libmpi
 from numba_ep.engine.progress import sweep
+from numba_ep.engine.rounds import Rounds
 from numba_ep.engine.state import PROCESS, Endpoint, Inbox, Peer, Team
 from numba_ep.engine.teams import new_team, open_team, unfinished_transfers
 from numba_ep.engine.waiting import SPINS
@@ -27,7 +28,7 @@ _PEER = np.dtype([("inbox", np.int64), ("process", np.int32), ("index", np.int32
 _ALIGNMENT = 128
 
 
-def await_library(request: MPI.Request) -> None:
+def await_library(request: MPI.Request | Rounds) -> None:
     """Complete one of mpi4py's requests, while all endpoints of the process make progress."""
     start = time.monotonic()
     while not request.Test():
@@ -48,6 +49,8 @@ class Wiring:
         self._window, self._lanes = MPI.WIN_NULL, []
         #: The team's own duplicate of the parent, if there are several processes.
         self.processes: MPI.Intracomm | None = None
+        self._watch: MPI.Intracomm | None = None
+        self.rounds: Rounds | None = None
         wishes = [settings]
         if parent.size > 1:
             await_library(parent.Ibarrier())
@@ -84,7 +87,7 @@ class Wiring:
         if len(near) < parent.size:
             self._open_lanes(parent, max(counts))
         if machine:
-            self.processes = parent.Dup()
+            self.processes, self._watch = parent.Dup(), parent.Dup()
         firsts = [0, *itertools.accumulate(counts)]
         peers = np.zeros(firsts[-1], _PEER)
         peers["process"] = np.repeat(np.arange(parent.size), counts)
@@ -104,6 +107,7 @@ class Wiring:
         team.parent = libmpi.handle_of(self.processes) if self.processes else 0
         team.timeout = min(max(1, int(settings.timeout * SECOND)), 2**62) if settings.timeout else 0
         team.progress_thread = -1 if settings.progress_thread is None else settings.progress_thread
+        self.rounds = Rounds(team, self._watch) if self._watch else None
         crowded = is_crowded(cores, [(c, counts[p]) for p, c in zip(neighbours, their_cores)])
         open_team(team, firsts[parent.rank], Inbox(bases[parent.rank]), 0 if crowded else SPINS)
 
@@ -145,15 +149,15 @@ class Wiring:
 
     def settle(self) -> None:
         """Serve the other processes until all of them have finished with the team."""
-        if self.processes:
-            await_library(self.processes.Ibarrier())
+        if self.processes and self.rounds:
+            await_library(self.rounds)
             if self._lanes:
                 self.team.closing = True
                 self._drain_network(self.processes)
 
     def close(self) -> None:
         """Free all that was made, once the team has stopped."""
-        for handle in (self._window, *self._lanes, self.processes):
+        for handle in (self._window, *self._lanes, self.processes, self._watch):
             if handle:
                 handle.Free()
         self._kept.clear()

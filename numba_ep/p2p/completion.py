@@ -52,6 +52,8 @@ class _Closing(Site):
 class _Search(Record):
     #: Some request that is active.
     active: Request
+    #: Whether the active ones belong to several teams, or to a team and to the library.
+    is_mixed: int
 
 
 @native(inline=True)
@@ -191,6 +193,7 @@ def _scan(search: _Search, requests: Words, found: Int64s, most: int) -> int:
             continue
         if search.active and request.endpoint != search.active.endpoint:
             serve(request.endpoint)
+            search.is_mixed |= request.endpoint.team != search.active.endpoint.team
         search.active = request
         if _is_done(request, POLL):
             found[count] = i
@@ -215,6 +218,7 @@ def _find_complete(requests: Words, call: int, found: Int64s, most: int) -> int:
         if not call & WAITS:
             poll(search.active.endpoint, site)
             return _scan(search, requests, found, most)
+        waiter.is_open = search.is_mixed
         pause(waiter, search.active.endpoint, site)
         waiter.spins += requests.length
 
