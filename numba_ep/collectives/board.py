@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from numba_ep.collectives.calls import Terms, Trouble, compare_terms, copy_terms, terms_agree
+from numba_ep.engine.failure import raise_shared_use
 from numba_ep.engine.locks import ring
 from numba_ep.engine.state import SEAT_BYTES, Comm, Inbox
 from numba_ep.engine.waiting import Waiter, pause
@@ -95,8 +96,11 @@ def next_seat(comm: Comm) -> Seat:
 def await_stamp(comm: Comm, word: Atomic32, stamp: int) -> None:
     """Wait for a sibling that is late."""
     waiter = stack(Waiter)
+    meeting = comm.meetings
     while load_acquire(word) & _STAMP_MASK != stamp:
         pause(waiter, comm.endpoint, comm)
+        if comm.meetings != meeting:
+            raise_shared_use(comm.endpoint, comm)
 
 
 @native(inline=True)

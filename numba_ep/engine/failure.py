@@ -26,6 +26,11 @@ FORMATS["culprit"] = lambda rank: _REASONS.get(rank, f"the endpoint of rank {ran
 ENDED = problem(
     MPI.ERR_OTHER, "the team has ended, as {0:culprit}; make a new team", EndpointFailed
 )
+_SHARED_USE = problem(
+    MPI.ERR_OTHER,
+    "another thread began a collective on this communicator during the call; "
+    "an endpoint is used by one thread at a time, so give each thread its own",
+)
 _PROGRESS = call("moving messages")
 
 
@@ -45,6 +50,13 @@ def raise_failure(team: Team, site: Site) -> None:
     """Raise `EndpointFailed`. Hold no lock."""
     fail_team(team, 0)
     fail(site, ENDED, load_relaxed(team.failed) - 1)
+
+
+@native
+def raise_shared_use(endpoint: Endpoint, site: Site) -> None:
+    """End the team of an endpoint that two threads use at once, and say so. Hold no lock."""
+    fail_team(endpoint.team, endpoint.id)
+    fail(site, _SHARED_USE)
 
 
 @native(inline=True)

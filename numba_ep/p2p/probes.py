@@ -34,7 +34,7 @@ _NULL = problem(MPI.ERR_ARG, "the message is null, or has been received")
 
 
 @native
-def _look(comm: Comm, match: int, mask: int, status: int) -> int:
+def _look(comm: Comm, call: int, match: int, mask: int, status: int) -> int:
     """Under the lock, return the handle of the first matching arrival, or 0."""
     arrived = comm.endpoint.arrived
     arrival = first_match(arrived, comm.id, match, mask)
@@ -44,7 +44,7 @@ def _look(comm: Comm, match: int, mask: int, status: int) -> int:
         return 0
     if status:
         report_message(arrival.envelope, status)
-    if comm.call & CLAIMS:
+    if call & CLAIMS:
         claim(arrival)
         arrival.rank = comm.rank
     return arrival.word
@@ -67,7 +67,7 @@ def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
     waiter.match = encode_match(source, tag) | ~mask
     while True:
         acquire(endpoint, comm)
-        found = _look(comm, waiter.match, mask, status)
+        found = _look(comm, call, waiter.match, mask, status)
         seen = endpoint.arrived.appended
         unlock(endpoint.lock)
         if found:

@@ -205,17 +205,19 @@ def _post_receive(
 
 
 @native(inline=True)
-def _receive_now(comm: Comm, span: Span, source: int, tag: int, mask: int, status: int) -> None:
+def _receive_now(
+    comm: Comm, call: int, span: Span, source: int, tag: int, mask: int, status: int
+) -> None:
     endpoint = comm.endpoint
     match = encode_match(source, tag)
     acquire(endpoint, comm)
-    plain = source != PROC_NULL and not comm.call & GROWS
+    plain = source != PROC_NULL and not call & GROWS
     if plain and receive_at_once(
         endpoint, comm.id, match, mask, span, status, endpoint.spins, False
     ):
         unlock(endpoint.lock)
     else:
-        _post_receive(comm, comm.call & GROWS, span, source, tag, mask, status)
+        _post_receive(comm, call & GROWS, span, source, tag, mask, status)
 
 
 @native(nogil=True)
@@ -226,7 +228,7 @@ def receive(word: int, call: int, buffer: Buffer, source: int, tag: int, status:
     if comm.foreign:
         pass_transfer(comm, buffer, True, source, tag, status)
     else:
-        _receive_now(comm, buffer, source, tag, pattern_mask(comm, source, tag), status)
+        _receive_now(comm, call, buffer, source, tag, pattern_mask(comm, source, tag), status)
 
 
 @native(nogil=True, keeps=True)
@@ -243,9 +245,10 @@ def ireceive(word: int, call: int, buffer: Buffer, source: int, tag: int) -> int
 
 @native
 def _exchange(
-    comm: Comm, sent: Buffer, dest: int, sendtag: int, received: Buffer, source: int, recvtag: int,
-    status: int,
+    word: int, call: int, sent: Buffer, dest: int, sendtag: int, received: Buffer, source: int,
+    recvtag: int, status: int,
 ) -> int:  # fmt: skip
+    comm = enter(word, call)
     narrow(comm, sent, False)
     narrow(comm, received, True)
     if comm.foreign:
@@ -253,10 +256,10 @@ def _exchange(
     peer = destination(comm, dest, sendtag)
     mask = pattern_mask(comm, source, recvtag)
     match = encode_match(comm.rank, sendtag)
-    held = comm.call & HELD
+    held = call & HELD
     gone = peer == NOBODY or send_at_once(comm.endpoint, peer, comm.id, match, sent)
     if gone and not held:
-        _receive_now(comm, received, source, recvtag, mask, status)
+        _receive_now(comm, call, received, source, recvtag, mask, status)
         return 0
     acquire(comm.endpoint, comm)
     if gone:
@@ -288,7 +291,7 @@ def exchange(
     recvtag: int, status: int,
 ) -> int:  # fmt: skip
     """`Sendrecv` and `Isendrecv`."""
-    return _exchange(enter(word, call), sent, dest, sendtag, received, source, recvtag, status)
+    return _exchange(word, call, sent, dest, sendtag, received, source, recvtag, status)
 
 
 @native(nogil=True, keeps=True)
@@ -297,4 +300,4 @@ def replace(
     status: int,
 ) -> int:  # fmt: skip
     """`Sendrecv_replace` and `Isendrecv_replace`."""
-    return _exchange(enter(word, call), buffer, dest, sendtag, buffer, source, recvtag, status)
+    return _exchange(word, call, buffer, dest, sendtag, buffer, source, recvtag, status)

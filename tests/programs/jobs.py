@@ -1,0 +1,85 @@
+"""Ways in which a job of two processes goes wrong. The argument names one."""
+
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+from mpi4py import MPI
+from numba import njit, prange
+
+import numba_ep as ep
+
+LAST = MPI.COMM_WORLD.rank == 1
+
+
+def fail(comm):
+    if comm.rank == 3:
+        raise ValueError("the original")
+    comm.Barrier()
+
+
+@njit(cache=True)
+def meet(comm, culprit):
+    if comm.rank == culprit:
+        raise ValueError("the original")
+    comm.Barrier()
+
+
+@njit(parallel=True, cache=True)
+def region(team, culprit):
+    for i in prange(len(team)):
+        meet(team[i], culprit)
+
+
+def wait(comm):
+    comm.Recv(np.zeros(1), 3 - comm.rank, 40 + comm.rank)
+
+
+def raises(team):
+    team.run(fail)
+
+
+def catches(team):
+    try:
+        region(team, 3)
+    except ValueError:
+        time.sleep(600)
+
+
+def exits_on_an_endpoint(team):
+    team.run(lambda comm: sys.exit(0) if comm.rank == 3 else comm.Barrier())
+
+
+def is_killed(team):
+    MPI.COMM_WORLD.Barrier()
+    os.kill(os.getpid(), signal.SIGKILL) if LAST else team.run(wait)
+
+
+def leaves(team):
+    sys.exit(0) if LAST else team.run(wait)
+
+
+def starves(team):
+    team[0].Barrier() if LAST else team.run(lambda comm: comm.Barrier())
+
+
+def times_out(team):
+    with ep.create_endpoints(2, timeout=600 if LAST else 1) as impatient:
+        impatient.run(lambda comm: comm.Barrier())
+        impatient.run(wait)
+
+
+def is_slow(team):
+    """Which is legal: one process exits without Free, while the other has much left to do."""
+    if not LAST:
+        team.run(lambda comm: comm.recv() if comm.rank else (time.sleep(2.5), comm.send(0, 1)))
+
+
+if __name__ == "__main__":
+    team = ep.create_endpoints(2)
+    with open("/proc/self/maps") as maps:  # noqa: PTH123
+        files = {word for word in maps.read().split() if word.startswith("/dev/shm/")}
+    print(f"process {os.getpid()} maps", *files, flush=True)
+    globals()[sys.argv[1]](team)
