@@ -185,8 +185,6 @@ def _starvation(team: Team, waits: dict[int, _Wait]) -> str | None:
             f"{problem} it has too few threads ({loop.threads}). Raise NUMBA_NUM_THREADS and "
             f"numba.set_num_threads to {team.count}, make fewer endpoints, or use team.run"
         )
-    if loop.chunks < team.count:
-        return f"{problem} its chunks are too large. Call numba.set_parallel_chunksize(0)"
     if loop.started < loop.chunks:
         return (
             f"{problem} the {numba.threading_layer()} threading layer gave it too few threads "

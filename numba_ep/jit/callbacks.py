@@ -19,8 +19,16 @@ from numba_ep.jit.records import POINTER, WORD, symbol_address
 _FAILED = -(2**63)
 _raised: dict[int, BaseException] = {}
 binding.add_symbol("numba_ep.raised", id(_raised))
+#: Numba makes each exception twice, first only to check its type. These await the second time.
+_tried: dict[int, BaseException] = {}
 _functions = []
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def take_stashed() -> BaseException:
+    """Return the exception that this thread has stashed, or else a worker thread's."""
+    thread = threading.get_ident()
+    return _raised.pop(thread) if thread in _raised else _raised.popitem()[1]
 
 
 class Reraise(Exception):
@@ -29,11 +37,15 @@ class Reraise(Exception):
     def __new__(cls, *args: Any) -> Any:
         if args:  # Python asks again, as the first answer was not an instance
             return args[0]
-        return _raised.pop(threading.get_ident(), None) or _raised.popitem()[1]
+        thread = threading.get_ident()
+        if thread in _tried and thread not in _raised:
+            return _tried.pop(thread)
+        _tried[thread] = take_stashed()
+        return _tried[thread]
 
 
 def stash_exception(api: Any, builder: Any) -> None:
-    """Emit the taking of Python's current exception, for `Reraise`. Hold the GIL."""
+    """Emit the taking of Python's current exception, for `take_stashed`. Hold the GIL."""
 
     def call(name: str, result: ir.Type, *args: Any) -> Any:
         kind = ir.FunctionType(result, [arg.type for arg in args])

@@ -69,7 +69,7 @@ def keep_thread_state(context: Any, builder: Any, kinds: Any) -> None:
 
 @primitive(types.none)
 def keep_exception(context: Any, builder: Any, kinds: Any, outcome: Any) -> None:
-    """`keep_exception(outcome)`: make its exception the one that `Reraise()` gives next."""
+    """`keep_exception(outcome)`: make its exception the one that `take_stashed` gives next."""
     context = context.subtarget(enable_nrt=True)  # so that the exception's memory is freed
     api = context.get_python_api(builder)
     gil = api.gil_ensure()

@@ -50,7 +50,9 @@ def _begin(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 def _next(context: Any, builder: Any, sig: Any, args: Any, result: Any) -> None:
     sequence, iterator = sig.args[0].sequence, context.make_helper(builder, sig.args[0], args[0])
     index = builder.load(iterator.index)
-    has_more = builder.icmp_signed("<", index, sequence.length.emit(context, builder, iterator.word))
+    has_more = builder.icmp_signed(
+        "<", index, sequence.length.emit(context, builder, iterator.word)
+    )
     result.set_valid(has_more)
     with builder.if_then(has_more):
         result.yield_(sequence.item.emit(context, builder, iterator.word, index))

@@ -13,7 +13,7 @@ from numba_ep.engine.crews import (
 )
 from numba_ep.engine.failure import CHUNK, fail_team
 from numba_ep.engine.teams import find_team
-from numba_ep.jit.callbacks import Reraise, callback
+from numba_ep.jit.callbacks import callback, take_stashed
 from numba_ep.jit.hooks import keep_exception, keep_thread_state
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import (
@@ -34,7 +34,7 @@ _failures: dict[int, list[BaseException]] = {}
 
 @callback
 def _collect(crew: int, rank: int, ends_job: int) -> int:
-    error = Reraise()
+    error = take_stashed()
     if rank >= 0:
         note_rank(error, rank)
     _failures.setdefault(crew, []).append(error)

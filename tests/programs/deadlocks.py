@@ -109,7 +109,9 @@ def a_slow_thread_of_the_users_is_none():
 @scenario
 def an_endpoint_handed_to_another_thread_is_none():
     def work(comm):
-        return threading.Thread(target=send_late, args=(comm,)).start() if comm.rank else comm.recv()
+        return (
+            threading.Thread(target=send_late, args=(comm,)).start() if comm.rank else comm.recv()
+        )
 
     assert ep.run(work, endpoints=2) == ["late", None]
 

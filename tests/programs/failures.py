@@ -32,17 +32,22 @@ WAITS = [
 
 @scenario
 def siblings_are_released_and_the_caller_gets_the_original():
-    released = []
+    released = {}
 
     def work(comm):
         if comm.rank == 0:
             time.sleep(0.1)
             raise KeyError("original")
-        released.append(raised(ep.EndpointFailed, WAITS[comm.rank - 1], comm, saying=["rank 0"]))
-        raise released[-1]
+        try:
+            WAITS[comm.rank - 1](comm)
+        finally:
+            released[comm.rank] = sys.exception()
 
     raised(KeyError, ep.run, work, endpoints=1 + len(WAITS), saying=["original", "of rank 0"])
-    assert len(released) == len(WAITS)
+    assert [type(error) for error in released.values()] == [ep.EndpointFailed] * len(WAITS), (
+        released
+    )
+    assert all("rank 0 failed" in str(error) for error in released.values()), released
     assert ep.run(lambda comm: comm.allreduce(1), endpoints=2) == [2, 2]
 
 

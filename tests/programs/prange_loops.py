@@ -152,12 +152,6 @@ def too_few_threads_are_named():
 
 
 @scenario
-def large_chunks_are_named():
-    with numba.parallel_chunksize(2):
-        raised(ep.DeadlockError, play, *[SUM] * 4, saying=["set_parallel_chunksize"])
-
-
-@scenario
 def a_serial_loop_is_named():
     with ep.create_endpoints(2) as team:
         raised(ep.DeadlockError, left_serial, team, saying=["serial", "assert", "team.run"])
