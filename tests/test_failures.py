@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from pathlib import Path
 
 import psutil
@@ -31,5 +32,8 @@ def test_the_job_ends(launch, job, words):
     assert all(each in result.stderr for each in words), result.stderr
     for pid in re.findall(r"process (\d+) maps", result.stdout):
         with contextlib.suppress(psutil.NoSuchProcess):
-            assert psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+            process, deadline = psutil.Process(int(pid)), time.monotonic() + 30
+            while process.status() != psutil.STATUS_ZOMBIE:  # mpiexec does not await its victims
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
     assert not [name for name in re.findall(r"/dev/shm/\S+", result.stdout) if Path(name).exists()]

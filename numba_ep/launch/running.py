@@ -48,8 +48,8 @@ class _Running:
         self.failures.append(error)
         if self.team.processes > 1:
             end_job(error)
-        fail_team(self.team, rank)
         self._crew.failed.value = self._crew.failed.value or rank + 1
+        fail_team(self.team, rank)
 
     def leave(self, index: int) -> None:
         self.run.live.discard(index)
