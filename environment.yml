@@ -15,6 +15,7 @@ dependencies:
   - pytest-benchmark
   - hypothesis
   - psutil
+  - setuptools>=77
   - matplotlib-base
   - pip
   - pip:

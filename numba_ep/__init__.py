@@ -1,42 +1,70 @@
 """MPI endpoints for Numba: mpi4py's interface, with threads as ranks, in compiled code too."""
 
-from typing import Any as _Any
+import typing as _typing
 
 import numba_ep.buffers.from_compiled
 import numba_ep.interface.clock
 import numba_ep.interface.kernels
-from numba_ep import kernels, types
-from numba_ep.errors import DeadlockError, EndpointFailed, Exception
-from numba_ep.interface import scope as _scope
-from numba_ep.interface.buffering import Attach_buffer, Detach_buffer, Flush_buffer, Iflush_buffer
-from numba_ep.interface.comm import (
-    COMM_NULL,
-    Cartcomm,
-    Comm,
-    Distgraphcomm,
-    Graphcomm,
-    Intercomm,
-    Intracomm,
-    Topocomm,
+from numba_ep import kernels as kernels, types as types
+from numba_ep.errors import (
+    DeadlockError as DeadlockError,
+    EndpointFailed as EndpointFailed,
+    Exception as Exception,
 )
-from numba_ep.interface.grids import Compute_dims
-from numba_ep.interface.group import GROUP_EMPTY, GROUP_NULL, Group
-from numba_ep.interface.message import MESSAGE_NO_PROC, MESSAGE_NULL, Message
-from numba_ep.interface.op import Op
-from numba_ep.interface.request import REQUEST_NULL, Grequest, Prequest, Request
-from numba_ep.interface.status import Status
-from numba_ep.interface.win import WIN_NULL, Win
-from numba_ep.launch.team import Team, create_endpoints, current, run
+from numba_ep.interface import scope as _scope
+from numba_ep.interface.buffering import (
+    Attach_buffer as Attach_buffer,
+    Detach_buffer as Detach_buffer,
+    Flush_buffer as Flush_buffer,
+    Iflush_buffer as Iflush_buffer,
+)
+from numba_ep.interface.comm import (
+    COMM_NULL as COMM_NULL,
+    Cartcomm as Cartcomm,
+    Comm as Comm,
+    Distgraphcomm as Distgraphcomm,
+    Graphcomm as Graphcomm,
+    Intercomm as Intercomm,
+    Intracomm as Intracomm,
+    Topocomm as Topocomm,
+)
+from numba_ep.interface.grids import Compute_dims as Compute_dims
+from numba_ep.interface.group import (
+    GROUP_EMPTY as GROUP_EMPTY,
+    GROUP_NULL as GROUP_NULL,
+    Group as Group,
+)
+from numba_ep.interface.message import (
+    MESSAGE_NO_PROC as MESSAGE_NO_PROC,
+    MESSAGE_NULL as MESSAGE_NULL,
+    Message as Message,
+)
+from numba_ep.interface.op import Op as Op
+from numba_ep.interface.request import (
+    REQUEST_NULL as REQUEST_NULL,
+    Grequest as Grequest,
+    Prequest as Prequest,
+    Request as Request,
+)
+from numba_ep.interface.status import Status as Status
+from numba_ep.interface.win import WIN_NULL as WIN_NULL, Win as Win
+from numba_ep.launch.team import (
+    Team as Team,
+    create_endpoints as create_endpoints,
+    current as current,
+    run as run,
+)
 from numba_ep.tracing.stand_ins import install as _install_tracing
 
 __version__ = "0.1.0"
 _install_tracing()
 
+# "X as X" above tells type checkers that a name is public.
+if _typing.TYPE_CHECKING:
+    from numba_ep.interface.forwarded import *  # noqa: F403
+else:
+    __all__ = _scope.public_names(globals())
+    __getattr__ = _scope.from_mpi4py
 
-def __getattr__(name: str) -> _Any:
-    """Whatever needs no communicator is mpi4py's own."""
-    return _scope.from_mpi4py(name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_scope.SHARED})
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -5,8 +5,7 @@ import mmap
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from numba_ep.buffers.spans import Span
 from numba_ep.engine import inbox

@@ -1,11 +1,15 @@
 """The package as users get it: from a wheel or a git URL, and in an editor."""
 
+import ast
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+from mpi4py import MPI
 
+import numba_ep
 from harness import ENVIRONMENT, ROOT
 
 PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -41,6 +45,22 @@ def test_an_install_runs_the_example(launch, tmp_path, way):
     ours, theirs = (launch(where, env=e).stdout.strip() for e in (None, env))
     assert theirs.startswith(str(site))
     if os.path.isdir(ours):
-        shutil.copytree(ours, theirs, dirs_exist_ok=True)
+        shutil.copytree(ours, theirs)
     example = shutil.copy(ROOT / "examples" / "heat.py", tmp_path)
     assert "mean temperature 0.186969" in launch([example], env=env).stdout
+
+
+def test_a_star_import_gives_the_interface_and_no_module():
+    names = {}
+    exec("from numba_ep import *", names)
+    assert names["SUM"] is MPI.SUM and names["Comm"] is numba_ep.Comm and "run" in names
+    assert not {"types", "kernels", "jit", "numba_ep", "COMM_WORLD"} & names.keys()
+
+
+def test_editors_see_every_public_name():
+    package = Path(numba_ep.__file__).parent
+    stub = ast.parse((package / "interface" / "forwarded.pyi").read_text())
+    assert set(ast.literal_eval(stub.body[-1].value)) == {*numba_ep.__all__} - {*vars(numba_ep)}
+    imports = ast.walk(ast.parse((package / "__init__.py").read_text()))
+    exported = {n.name for n in imports if isinstance(n, ast.alias) and n.asname == n.name}
+    assert exported >= {*numba_ep.__all__} & {*vars(numba_ep)}

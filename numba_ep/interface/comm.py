@@ -167,7 +167,7 @@ def _plain_class(is_inter: bool) -> type[Comm]:
 
 
 def _class_of(word: int) -> type[Comm]:
-    if not queries.live_comm(word):
+    if not word or not queries.live_comm(word):  # so that importing compiles nothing
         return Comm
     return _TOPOLOGIES.get(queries.topology_of(word)) or _plain_class(queries.is_inter(word))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 from mpi4py import MPI
@@ -38,6 +39,12 @@ REFUSED_METHODS = {
     ),
 }
 SHARED = frozenset(name for name in vars(MPI) if not name.startswith("_")) - ELSEWHERE.keys()
+
+
+def public_names(ours: dict[str, Any]) -> list[str]:
+    """Return what `from numba_ep import *` gives, from the package's own names."""
+    own = (name for name, value in ours.items() if not isinstance(value, ModuleType))
+    return sorted({*SHARED, *(name for name in own if not name.startswith("_"))})
 
 
 def from_mpi4py(name: str) -> Any:

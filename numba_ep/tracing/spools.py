@@ -142,7 +142,7 @@ def salvage() -> None:
 
 @atexit.register  # before the teams' own, so it runs after they have been freed
 def _finish() -> None:
-    if _spools.keys() - {LIBRARY.team.address} or getattr(sys, "last_value", None):
+    if _spools.keys() - {LIBRARY.team.address}:  # a team has failed, so the job is ending
         salvage()
     elif _spools:
         _gather([spool.path for spool in _spools.values()])
