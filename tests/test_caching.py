@@ -218,9 +218,10 @@ def test_old_folders_are_dropped(install):
     assert kept == {folder.name.removeprefix("native-"), "newest", *"012345"}
 
 
-def test_compile_leaves_nothing_for_a_job_to_do(install):
-    assert "The cache is ready" in install.run(["-m", "numba_ep", "compile"]).stdout
-    before = install.units()
+def test_compile_leaves_nothing_for_a_job_to_do():
+    # It fills the cache that the other tests use, which would have to compile all that anyway.
+    folder = Path(launch(["-m", "numba_ep", "compile"]).stdout.rpartition(" s: ")[2].strip())
+    before = sorted(folder.glob("*.unit"))
     program = """
         import numpy as np
         import numba_ep as ep
@@ -229,9 +230,13 @@ def test_compile_leaves_nothing_for_a_job_to_do(install):
             other, data = 1 - comm.rank, np.ones(10**5, np.float32)
             ep.Request.Waitall([comm.Isend(data[::2], other), comm.Irecv(data[1::2], other)])
             comm.Iallreduce(ep.IN_PLACE, data, ep.MAX).Wait()
+            win = ep.Win.Allocate(8, comm=comm.Split().Create_cart([2]))
+            win.Fence()
+            win.Put(np.ones(1), other)
+            win.Fence()
             return comm.allgather(comm.sendrecv("hello", other))
 
         ep.run(work, endpoints=1)
     """
-    install.run(program, processes=2)
-    assert install.units() == before
+    launch(program, processes=2)
+    assert before and sorted(folder.glob("*.unit")) == before

@@ -156,6 +156,22 @@ ep.run(work, endpoints=1)
     assert pairs == {16: "Recv", 8: "Wait"}
 
 
+def test_windows(traced):
+    program = """
+def work(comm):
+    win = ep.Win.Allocate(80, 8, comm=comm)
+    win.Lock(1)
+    win.Put(np.ones(3), 1)
+    win.Unlock(1)
+    win.Free()
+ep.run(work, endpoints=2)
+"""
+    calls = traced(program).of("rank 0")
+    names = [e["name"].removeprefix("Win.") for e in calls]
+    assert names == ["Allocate", "Lock", "Put", "Unlock", "Free"]
+    assert {"peer": 1, "bytes": 24}.items() <= calls[2]["args"].items()
+
+
 def test_a_full_track_keeps_its_first_and_last_calls(traced):
     program = """
 def chatter(comm):
