@@ -39,6 +39,7 @@ class Crew(Record):
     outer: Crew
     launcher: int
     threads: int
+    iterations: int
     chunks: int
     started: Atomic
     finished: Atomic

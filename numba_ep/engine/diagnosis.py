@@ -45,6 +45,7 @@ class _Loop(NamedTuple):
     address: int
     launcher: int
     threads: int
+    iterations: int
     chunks: int
     started: int
     finished: int
@@ -52,7 +53,7 @@ class _Loop(NamedTuple):
 
 class _Wait(NamedTuple):
     team: Team
-    index: int
+    endpoint: int
     #: When it last made progress, which identifies it.
     since: int
     loop: _Loop | None
@@ -70,7 +71,7 @@ class _Watch:
     """What is known of one team."""
 
     rounds: Rounds | None
-    #: The daemon threads from before it, which have no endpoint while a loop uses the team.
+    #: The daemon threads from before it, which have no endpoint while a loop is over all.
     elders: list[threading.Thread]
     reviewed_at: float = 0.0
     #: The waits and the activity that have stayed the same, and the check-ins when they began to.
@@ -109,7 +110,7 @@ def _current_waits() -> dict[int, _Wait]:
 
 
 def _free_endpoints(team: Team, waits: dict[int, _Wait]) -> set[int]:
-    return set(range(team.count)) - {wait.index for wait in waits.values() if wait.team == team}
+    return set(range(team.count)) - {wait.endpoint for wait in waits.values() if wait.team == team}
 
 
 def _loop_of(team: Team, waits: dict[int, _Wait]) -> _Loop | None:
@@ -118,8 +119,9 @@ def _loop_of(team: Team, waits: dict[int, _Wait]) -> _Loop | None:
 
 def _outsiders(team: Team, waits: dict[int, _Wait]) -> set[int | None]:
     """Return the threads that cannot be driving a team's free endpoints."""
-    run = RUNNING.get(team)
-    threads = run.elders if run else _watches[team].elders if _loop_of(team, waits) else []
+    run, loop = RUNNING.get(team), _loop_of(team, waits)
+    is_covered = loop and loop.iterations >= team.count
+    threads = run.elders if run else _watches[team].elders if is_covered else []
     return {thread.ident for thread in threads if thread.is_alive()}
 
 
@@ -180,6 +182,8 @@ def _starvation(team: Team, waits: dict[int, _Wait]) -> str | None:
             "or use nonblocking calls"
         )
     problem = f"the prange loop does not run its {team.count} endpoints side by side, as"
+    if loop.iterations < team.count:
+        return f"{problem} it has {loop.iterations} iterations. Loop over prange(len(team))"
     if loop.threads < team.count:
         return (
             f"{problem} it has too few threads ({loop.threads}). Raise NUMBA_NUM_THREADS and "
@@ -262,8 +266,8 @@ def check_in(address: int, crew_address: int, since: int, is_late: int) -> int:
     endpoint, crew, thread = Endpoint(address), Crew(crew_address), threading.get_ident()
     team, moment, loop = endpoint.team, time.monotonic(), None
     if crew and crew.chunks:
-        counts = crew.threads, crew.chunks, crew.started.value, crew.finished.value
-        loop = _Loop(crew.address, crew.launcher, *counts)
+        sizes = crew.threads, crew.iterations, crew.chunks
+        loop = _Loop(crew.address, crew.launcher, *sizes, crew.started.value, crew.finished.value)
     if since:
         wait = _Wait(team, endpoint.index, since, loop, threading.get_native_id())
         last = _check_ins.get(thread)

@@ -107,7 +107,8 @@ def _show_blocked(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -
     due = moment - max(waiter.checked_in_at, waiter.since) > _REVIEW_EVERY
     if team.processes and (late or due):
         waiter.checked_in_at = moment
-        check_in(endpoint, current_crew(), 0 if waiter.is_open else waiter.since, late)
+        since = 0 if waiter.is_open else waiter.since
+        check_in(endpoint.address, current_crew().address, since, late)
 
 
 @native
@@ -137,8 +138,8 @@ def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> No
     waited = moment - waiter.since
     helped = (endpoint.spins or waited > _CROWDED_SWEEP_AFTER) and _sweep_if_due(moment)
     _check_signals(moment)
+    heed_crew(endpoint.team, site)
     if waited > _SLEEP_AFTER:
-        heed_crew(endpoint.team, site)
         _show_blocked(waiter, endpoint, site, moment)
     if waited < _SLEEP_AFTER or helped:
         yield_core()
@@ -173,7 +174,7 @@ def linger(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
     if load_relaxed(team.failed):
         if load_relaxed(team.failed) - 1 == STUCK and waiter.began:
             fail_team(team, STUCK)
-            raise_verdict(team, site.call, site.rank)
+            raise_verdict(team.address, site.call, site.rank)
         raise_failure(team, site)
     if load_relaxed(endpoint.absorbable) and serve_fully(endpoint):
         return

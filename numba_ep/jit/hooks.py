@@ -84,8 +84,8 @@ class LoopWatch(NamedTuple):
     crew_class: Any
     #: An `Outcome` and more, for each chunk.
     shift_class: Any
-    #: The launching thread calls `begin(crew, chunks, threads)`, then `enlist(crew, word)` for
-    #: each operand of the type `team`, and after the loop `end(crew)`, which may raise.
+    #: The launching thread calls `begin(crew, chunks, threads, first index, last index)`, then
+    #: `enlist(crew, word)` for each operand of the type `team`, and at last `end(crew)`.
     begin: Any
     team: Any
     enlist: Any
@@ -111,17 +111,18 @@ def watch_parallel_loops(watch: LoopWatch) -> None:
         crew = allocate_on_stack(builder, watch.crew_class)
         for worker_side in (watch.enter, watch.leave):  # load them now: a chunk has no way to fail
             worker_side.emit_address(context, builder)
-        results = {}
+        sizes: list[Any] = []
 
         def call(callee: Any, values: Any, **options: Any) -> Any:
+            if callee.name == "get_sched_size":
+                threads, _, first, last = values
+                sizes[:] = threads, builder.load(first), builder.load(last)
             if callee.name.startswith(".kernel."):
-                chunks, threads = builder.load(values[1]), results["get_num_threads"]
-                watch.begin.emit(context, builder, crew, chunks, threads)
+                watch.begin.emit(context, builder, crew, builder.load(values[1]), *sizes)
                 for name in teams:
                     watch.enlist.emit(context, builder, crew, lowerer.loadvar(name))
                 values = [*values[:3], crew]  # the last word is spare, and reaches every chunk
-            result = results[callee.name] = llvm.IRBuilder.call(builder, callee, values, **options)
-            return result
+            return llvm.IRBuilder.call(builder, callee, values, **options)
 
         builder.call = call
         try:

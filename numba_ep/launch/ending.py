@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
+import re
 import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
@@ -20,7 +23,19 @@ _GRACE_SECONDS = 2.0
 _REPORTING_SECONDS = 1.0
 #: How long mpiexec gets to pass on what has been printed.
 _OUTPUT_SECONDS = 0.1
+_MAPS = Path("/proc/self/maps")
 _errors: list[BaseException] = []
+
+
+@functools.cache
+def unlink_library_memory() -> None:
+    """Take the name off MPICH's shared memory, whose file outlives a job that aborts or is killed.
+
+    Every process must have started MPI, and so have mapped it.
+    """
+    with contextlib.suppress(OSError):
+        for name in re.findall(rb"/dev/shm/mpich_shm_\w+$", _MAPS.read_bytes(), re.MULTILINE):
+            Path(name.decode()).unlink(missing_ok=True)
 
 
 def original(failures: list[BaseException]) -> BaseException:

@@ -73,22 +73,23 @@ def _fail_teams(crew: Crew) -> bool:
 def _fail_chunk(shift: Shift) -> None:
     rank = shift.taken - 1 if shift.taken else CHUNK
     compare_exchange(shift.crew.failed, 0, rank + 1)
-    _collect(shift.crew, rank, _fail_teams(shift.crew))
+    _collect(shift.crew.address, rank, _fail_teams(shift.crew))
 
 
 @native
 def _conclude(crew: Crew) -> None:
-    _raise_first(crew, _fail_teams(crew))
+    _raise_first(crew.address, _fail_teams(crew))
 
 
 @native
-def begin_loop(crew: Crew, chunks: int, threads: int) -> None:
+def begin_loop(crew: Crew, chunks: int, threads: int, first: int, last: int) -> None:
     """Set up a loop's crew, on the thread that launches it."""
     zero_bytes(crew.address, Crew.SIZE)
     crew.outer = current_crew()
     crew.launcher = thread_id()
     crew.chunks = chunks
     crew.threads = threads
+    crew.iterations = last - first + 1
     store_relaxed(crew.interrupts, load_relaxed(INTERRUPTS.count))
 
 
@@ -119,5 +120,5 @@ def end_loop(crew: Crew) -> None:
     if load_relaxed(crew.failed):
         outcome = stack(Outcome)
         attempt(outcome, function_address(_conclude), crew)
-        _discard(crew)  # Ctrl-C may have struck first
+        _discard(crew.address)  # Ctrl-C may have struck first
         rethrow(outcome)

@@ -20,6 +20,7 @@ from numba_ep.engine.waiting import SPINS
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import SECOND
 from numba_ep.kernels.tags import encode_tag
+from numba_ep.launch.ending import unlink_library_memory
 from numba_ep.launch.placement import fair_share, is_crowded
 from numba_ep.launch.settings import Settings, refuse
 
@@ -46,7 +47,8 @@ class Wiring:
 
     def __init__(self, parent: MPI.Intracomm, settings: Settings | Exception) -> None:
         self._kept: list[Any] = []
-        self._window, self._lanes = MPI.WIN_NULL, []
+        self._window = MPI.WIN_NULL
+        self._lanes: list[MPI.Intracomm] = []
         #: The team's own duplicate of the parent, if there are several processes.
         self.processes: MPI.Intracomm | None = None
         self._watch: MPI.Intracomm | None = None
@@ -59,6 +61,8 @@ class Wiring:
             if isinstance(wish, Exception):
                 raise wish
         assert isinstance(settings, Settings)
+        if parent.size == MPI.COMM_WORLD.size:
+            unlink_library_memory()
         machine = parent.Split_type(MPI.COMM_TYPE_SHARED) if parent.size > 1 else None
         try:
             self._connect(parent, machine, settings, all(w.shared_memory for w in wishes))  # type: ignore[union-attr]

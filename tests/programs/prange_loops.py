@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 import warnings
+from multiprocessing.pool import ThreadPool
 
 import numba
 import numpy as np
@@ -48,7 +49,7 @@ def act(comm, what):
 @njit(parallel=True, cache=True)
 def region(team, plan):
     total = 0
-    for i in prange(len(team)):
+    for i in prange(len(plan)):
         check(plan[i], i)
         total += act(team[i], plan[i])
     return total
@@ -135,6 +136,16 @@ def an_exception_before_the_endpoint_is_taken_ends_the_team():
 @scenario
 def a_slow_sibling_is_no_deadlock():
     assert play(SLOW, SUM) == play(SUM, SLOW) == 2
+
+
+@scenario
+def a_python_thread_may_drive_the_other_endpoints():
+    with ThreadPool(1) as pool, ep.create_endpoints(2) as team:
+        pool.apply_async(lambda: act(team[1], SLOW))
+        assert region(team, np.array([SUM])) == 1
+        pool.close()
+        pool.join()
+        raised(ep.DeadlockError, region, team, np.array([SUM]), saying=["prange(len(team))"])
 
 
 @scenario
