@@ -57,4 +57,4 @@ if __name__ == "__main__":
     assert np.all(blocks["steps"] == 200)
     assert np.allclose(blocks["u"][:, 1:-1], amplitude * wave, rtol=0, atol=1e-12)
     if first == 0:
-        print(f"{size} ranks: amplitude {blocks['u'].max():.6f} after 200 steps")
+        print(f"{size} ranks: amplitude {blocks['u'][:, 1:-1].max():.6f} after 200 steps")
