@@ -82,8 +82,7 @@ def free_comm(word: int, if_possible: bool) -> None:
         handle = stack(Int64s)
         handle[0] = comm.handle
         check_mpi(comm, library.comm_free(handle))
-        if find_comm(word):  # one from `Idup`, which the library does not tell us about
-            forget_comm(word)
+        forget_comm(word)  # the library tells us late if it has work pending, and never after Idup
     else:
         if comm.has_notes:
             delete_attributes(word)

@@ -95,10 +95,15 @@ def _allreduce_pair(self: Any, sendobj: Any, op: Any = SUM) -> Any:
         fail_call(ALLREDUCE_CALL, self.rank, _PAIR_OP, code)
     value, index = scalar_array(sendobj[0]), scalar_array(sendobj[1])
     best, found = scalar_array(sendobj[0]), scalar_array(sendobj[1])
+    own_best, own_last = scalar_array(sendobj[0]), scalar_array(sendobj[1])
     collective(self._word, ALLREDUCE_CALL, value, best, 0, _MAX if code == MAXLOC else _MIN)
     collective(self._word, ALLREDUCE_CALL, index, found, 0, _MAX)
-    if value[0] != best[0] and value[0] == value[0]:
-        index[0] = found[0]
+    own_best[0], own_last[0] = best[0], found[0]
+    if self.is_inter:  # those are the other group's, which has ours
+        collective(self._word, ALLREDUCE_CALL, best, own_best, 0, _MAX)
+        collective(self._word, ALLREDUCE_CALL, found, own_last, 0, _MAX)
+    if value[0] != own_best[0] and value[0] == value[0]:
+        index[0] = own_last[0]
     collective(self._word, ALLREDUCE_CALL, index, found, 0, _MIN)
     return best[0], found[0]
 

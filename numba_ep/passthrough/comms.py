@@ -34,10 +34,11 @@ _guard = threading.RLock()
 
 @native
 def forget_comm(word: int) -> None:
-    """Make the handle of an ordinary communicator null."""
+    """Make the handle of an ordinary communicator null, unless it is already."""
     comm = find_comm(word)
-    free(comm.neighbours)
-    give_back(COMMS, comm)
+    if comm:
+        free(comm.neighbours)
+        give_back(COMMS, comm)
 
 
 @native

@@ -114,7 +114,8 @@ def _blocking(inter, side):
     return _forms(inter, side, str)[2]
 
 
-@case(driver=on_bridges, compiled=False, oracle=_blocking)
+# Neither library completes so many at once between two groups, so none of this passes through.
+@case(driver=on_bridges, compiled=False, oracle=_blocking, layouts=ENDPOINTS)
 def nonblocking(inter, side):
     requests, _, got = _forms(inter, side, lambda name: f"I{name.lower()}")
     MPI.Request.Waitall(requests[::-1])

@@ -11,7 +11,7 @@ def on_topologies(run, comm):
         comm.Create_cart([2, 2]),
         comm.Create_cart([4], [True]),
         comm.Create_graph([2, 3, 4, 6], [1, 3, 0, 3, 0, 2]),
-        comm.Create_dist_graph_adjacent(list(range(rank))[::-1], list(range(rank + 1, 4))),
+        comm.Create_dist_graph_adjacent(range(rank)[::-1] or [3], range(rank + 1, 4) or [0]),
     ]
     seen = [run(topology) for topology in made]
     for topology in made:
@@ -99,3 +99,15 @@ def short_periodic_dimensions(comm):
     assert grid.neighbor_alltoall([10 * grid.rank + i for i in range(6)]) == expected
     assert grid.neighbor_allgather(grid.rank) == grid.inedges
     grid.Free()
+
+
+@case(oracle=False, compiled=False)
+def ranks_with_no_edges(comm):
+    """Rank 0 sends twice to rank 1, which sends to itself too."""
+    sources, destinations = {0: ([], [1, 1]), 1: ([0, 1, 0], [1])}.get(comm.rank, ([], []))
+    graph = comm.Create_dist_graph_adjacent(sources, destinations)
+    got = np.full(len(sources), -1)
+    graph.Neighbor_alltoall(np.arange(len(destinations)) + 10 * comm.rank, got)
+    assert list(got) == ([0, 10, 1] if sources else [])
+    assert graph.neighbor_allgather(comm.rank) == sources
+    graph.Free()

@@ -12,7 +12,10 @@ def members(comm, parent):
         return np.full(1, -1)
     found = np.full(2 + (comm.remote_size if comm.is_inter else comm.size), comm.rank)
     found[1] = comm.size
-    comm.Allgather(np.full(1, parent.rank), found[2:])
+    if comm.is_inter:  # MPICH's own Allgather hangs on some that Split has made
+        found[2:] = np.array(comm.remote_group.Translate_ranks(None, parent.group))
+    else:
+        comm.Allgather(np.full(1, parent.rank), found[2:])
     comm.Free()
     return found
 
@@ -153,6 +156,18 @@ def intercommunicators(comm):
         ):  # fmt: skip
             seen.append(members(made, comm))
     return seen
+
+
+@case(oracle=False, compiled=False)
+def intercommunicators_from_others_carry_messages(comm):
+    inter = bridge(comm, 0b0101)
+    copy, request = inter.Idup()
+    request.Wait()
+    first = inter.Create(inter.group.Incl([0]))
+    for made in (inter.Split(0, -comm.rank), inter.Split(inter.rank), first, inter.Dup(), copy):
+        if made:
+            assert made.allgather(comm.rank) == list(members(made, comm)[2:])
+    inter.Free()
 
 
 @case(oracle=False, compiled=False)
