@@ -26,8 +26,6 @@ from numba_ep.tracing import recorder, spools
 from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
 from numba_ep.windows.lifetime import make_window
 from numba_ep.windows.state import WINDOWS, Window
-from numba_ep.windows.lifetime import make_window
-from numba_ep.windows.state import WINDOWS, Window
 
 #: For each index in a `Plan`, the names that its parameter may have.
 _NAMES = {
@@ -76,8 +74,6 @@ def _subject(entry: Native) -> tuple[Pool, int, int]:
     if entry in _ON_REQUESTS:
         return REQUESTS, Request.SIZE, 0
     if entry.function.__module__.startswith(windows.__name__) and entry is not make_window:
-        return WINDOWS, Window.SIZE, Window.layout()[0]["comm"].offset
-    if entry.function.__module__.startswith("numba_ep.windows.") and entry is not make_window:
         return WINDOWS, Window.SIZE, Window.layout()[0]["comm"].offset
     return COMMS, Comm.SIZE, 0
 
