@@ -30,4 +30,4 @@ def test_between_processes(launch, job, words):
 
 
 def test_a_process_may_exit_long_before_the_others(launch):
-    assert "Error" not in launch(JOBS, "is_slow", processes=2).stderr
+    assert "Traceback" not in launch(JOBS, "is_slow", processes=2).stderr
