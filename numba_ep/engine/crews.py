@@ -22,7 +22,7 @@ from numba_ep.jit.primitives import (
     stack,
 )
 from numba_ep.jit.records import NULL, Atomic, Inline, Int64s, Record, singleton
-from numba_ep.jit.system import get_thread_value, set_thread_value
+from numba_ep.jit.system import get_thread_value, set_thread_value, thread_id
 
 #: How many of a crew's teams fail with it at once. Any others fail when one of its threads waits.
 MOST_TEAMS = 8
@@ -60,6 +60,8 @@ class Shift(Outcome):
 
 class _Interrupts(Record):
     count: Atomic
+    #: The count when the main thread last ran Python's handlers before a loop.
+    heeded: int
     #: Python's own handler.
     handler: int
 
@@ -69,7 +71,7 @@ class _SignalAction(Record):
     others: Annotated[Int64s, Inline(18)]
 
 
-INTERRUPTS = singleton(_Interrupts, "interrupts")
+_INTERRUPTS = singleton(_Interrupts, "interrupts")
 
 
 @native(inline=True)
@@ -106,8 +108,8 @@ def enlist(crew: Crew, team: int) -> None:
 
 @native
 def _on_interrupt(number: int, information: int, context: int) -> None:
-    call_c(INTERRUPTS.handler, number, information, context)
-    fetch_add(INTERRUPTS.count, 1)
+    call_c(_INTERRUPTS.handler, number, information, context)
+    fetch_add(_INTERRUPTS.count, 1)
 
 
 @native
@@ -115,11 +117,27 @@ def count_interrupts() -> None:
     """Wrap Python's handler of Ctrl-C, which tells only the main thread."""
     action = stack(_SignalAction)
     _sigaction(_SIGINT, 0, action)
-    if not INTERRUPTS.handler and action.handler > _SIG_IGN:
-        INTERRUPTS.handler = action.handler
-    if INTERRUPTS.handler and action.handler == INTERRUPTS.handler:
+    if not _INTERRUPTS.handler and action.handler > _SIG_IGN:
+        _INTERRUPTS.handler = action.handler
+    if _INTERRUPTS.handler and action.handler == _INTERRUPTS.handler:
         action.handler = c_entry(_on_interrupt)
         _sigaction(_SIGINT, action, 0)
+
+
+@callback
+def run_signal_handlers() -> int:
+    """On the main thread, act on signals. The interpreter does that on the way here."""
+    return 0
+
+
+@native
+def heed_interrupts() -> int:
+    """Before a loop, act on any Ctrl-C that its waits would not see. Return the count."""
+    count = load_relaxed(_INTERRUPTS.count)
+    if thread_id() == PROCESS.main_thread and count != _INTERRUPTS.heeded:
+        _INTERRUPTS.heeded = count
+        run_signal_handlers()
+    return count
 
 
 @callback
@@ -142,7 +160,7 @@ def heed_crew(team: Team, site: Site) -> None:
             fail(site, ENDED, failed - 1)
         if failed:
             fail_team(team, failed - 1)
-        seen, count = load_relaxed(crew.interrupts), load_relaxed(INTERRUPTS.count)
+        seen, count = load_relaxed(crew.interrupts), load_relaxed(_INTERRUPTS.count)
         is_news = crew.launcher == PROCESS.main_thread and seen != count
         if is_news and compare_exchange(crew.interrupts, seen, count):
             _interrupt()

@@ -13,14 +13,13 @@ from __future__ import annotations
 from numba_ep.engine import network
 from numba_ep.engine.comms import COMMS, find_comm
 from numba_ep.engine.copying import has_chunks, help_to_copy
-from numba_ep.engine.crews import current_crew, heed_crew
+from numba_ep.engine.crews import current_crew, heed_crew, run_signal_handlers
 from numba_ep.engine.diagnosis import REVIEW_SECONDS, check_in, raise_verdict
 from numba_ep.engine.failure import STUCK, check_team, fail_team, raise_failure
 from numba_ep.engine.pools import SHORT_MASK, find_short
 from numba_ep.engine.progress import needs_polling, serve, serve_fully, sweep
 from numba_ep.engine.state import ACTIVE, PROCESS, Comm, Endpoint, Request
 from numba_ep.errors import Site
-from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import (
     exchange,
@@ -73,16 +72,11 @@ class Waiter(Record):
     is_open: int
 
 
-@callback
-def _run_signal_handlers() -> int:
-    return 0  # the interpreter runs them on the way here
-
-
 @native
 def _check_signals(moment: int) -> None:
     if thread_id() == PROCESS.main_thread and moment - PROCESS.signals_checked_at > _REVIEW_EVERY:
         PROCESS.signals_checked_at = moment
-        _run_signal_handlers()
+        run_signal_handlers()
 
 
 @native

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from numba_ep.engine.crews import (
-    INTERRUPTS,
     MOST_TEAMS,
     Crew,
     Shift,
     current_crew,
     current_shift,
+    heed_interrupts,
     set_shift,
 )
 from numba_ep.engine.failure import CHUNK, fail_team
@@ -90,7 +90,7 @@ def begin_loop(crew: Crew, chunks: int, threads: int, first: int, last: int) -> 
     crew.chunks = chunks
     crew.threads = threads
     crew.iterations = last - first + 1
-    store_relaxed(crew.interrupts, load_relaxed(INTERRUPTS.count))
+    store_relaxed(crew.interrupts, heed_interrupts())
 
 
 @native

@@ -55,6 +55,13 @@ def region(team, plan):
     return total
 
 
+@njit(cache=True)
+def regions(team, plan, count):
+    for _ in range(count):
+        region(team, plan)
+    return count
+
+
 @njit(parallel=True, cache=True)
 def left_serial(team):
     for i in prange(len(team)):
@@ -184,6 +191,16 @@ def ctrl_c_interrupts_whatever_the_main_thread_does():
         raised(KeyboardInterrupt, play, *plan)
         timer.join()
     assert play(SUM, SUM) == 2
+
+
+@scenario
+def ctrl_c_interrupts_a_series_of_loops():
+    with ep.create_endpoints(1) as team:
+        assert regions(team, np.array([-1]), 1) == 1
+        timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+        timer.start()
+        raised(KeyboardInterrupt, regions, team, np.array([-1]), 2**60)
+        timer.join()
 
 
 @scenario
