@@ -159,7 +159,7 @@ class Intercomm(Comm):
     @method
     def Merge(self, high: bool = False) -> Intracomm:
         """Return the communicator of both groups. That which says `high` comes last."""
-        return wrap(Intracomm, bridges.merge(self._word, high))
+        return wrap(Intracomm, bridges.merge(self._word, bool(high)))
 
 
 def _plain_class(is_inter: bool) -> type[Comm]:
