@@ -71,7 +71,8 @@ def split(comm):
     rank, seen = comm.rank, []
     for color, key in (
         (0, 0), (7, -rank), (rank % 2, 0), (rank // 2, -rank), (rank, 5), (2**31 - 1, rank % 2),
-        (1 if rank % 3 else MPI.UNDEFINED, -(2**31)), (MPI.UNDEFINED, 0), (min(rank, 1), -rank // 2),
+        (1 if rank % 3 else MPI.UNDEFINED, -(2**31)), (MPI.UNDEFINED, 0),
+        (min(rank, 1), -rank // 2),
     ):  # fmt: skip
         part = comm.Split(color, key=key)
         seen.append((comm.Compare(part) if part else -1, members(part, comm)))
