@@ -13,7 +13,7 @@ from numba_ep.interface.request import Request
 from numba_ep.interface.targets import split_target
 from numba_ep.jit.handles import Handle, method, wrap
 from numba_ep.passthrough.functions import declare
-from numba_ep.windows import access, epochs, locking
+from numba_ep.windows import access, epochs, locking, shortcuts
 
 
 def _access_forms(name: str) -> tuple[int, int]:
@@ -49,13 +49,13 @@ class Accesses(Handle):
     def Put(self, origin: Any, target_rank: int, target: Any = None) -> None:
         """Write a buffer into a target's memory."""
         disp, count, datatype = split_target(target)
-        access.put(self._word, _PUT, origin, target_rank, disp, count, datatype)
+        shortcuts.put(self._word, _PUT, origin, target_rank, disp, count, datatype)
 
     @method
     def Rput(self, origin: Any, target_rank: int, target: Any = None) -> Request:
         """`Put`, with a request."""
         disp, count, datatype = split_target(target)
-        word = access.put(self._word, _RPUT, origin, target_rank, disp, count, datatype)
+        word = shortcuts.put(self._word, _RPUT, origin, target_rank, disp, count, datatype)
         return wrap(Request, word)
 
     @method
@@ -75,7 +75,7 @@ class Accesses(Handle):
     def Accumulate(self, origin: Any, target_rank: int, target: Any = None, op: Any = SUM) -> None:
         """Combine a buffer into a target's memory, atomically."""
         disp, count, datatype = split_target(target)
-        access.accumulate(
+        shortcuts.accumulate(
             self._word, _ACCUMULATE, origin, target_rank, disp, count, datatype, op_word(op)
         )
 
@@ -85,7 +85,7 @@ class Accesses(Handle):
     ) -> Request:
         """`Accumulate`, with a request."""
         disp, count, datatype = split_target(target)
-        word = access.accumulate(
+        word = shortcuts.accumulate(
             self._word, _RACCUMULATE, origin, target_rank, disp, count, datatype, op_word(op)
         )
         return wrap(Request, word)
@@ -132,7 +132,7 @@ class Accesses(Handle):
         self, origin: Any, result: Any, target_rank: int, target_disp: int = 0, op: Any = SUM
     ) -> None:
         """`Get_accumulate` of one item."""
-        access.fetch_and_op(
+        shortcuts.fetch_and_op(
             self._word, _FETCH_AND_OP, origin, result, target_rank, target_disp, op_word(op)
         )
 

@@ -116,6 +116,12 @@ def fence(context: Any, builder: Any, kinds: Any) -> None:
 
 
 @primitive(types.none)
+def light_fence(context: Any, builder: Any, kinds: Any) -> None:
+    """As `fence`, except that a later load may pass an earlier store. It is free on x86."""
+    builder.fence("acq_rel")
+
+
+@primitive(types.none)
 def relax(context: Any, builder: Any, kinds: Any) -> None:
     """Tell the processor that this is a spin loop."""
     hint = {"x86_64": "pause", "aarch64": "yield"}.get(platform.machine(), "")

@@ -1,7 +1,8 @@
 """`Put`, `Get` and the accumulates. All checks come before anything is written.
 
 A target is given as a displacement, a count or ABSENT, and the word of a datatype or -1.
-An access to a near target is complete when the call returns.
+An access to a near target is complete when the call returns. `shortcuts` has the entry points for
+the `any_` functions.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from numba_ep.engine.requests import complete, new_request
 from numba_ep.engine.state import HELD, SEND
 from numba_ep.errors import BadValue, fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack, uninitialised
+from numba_ep.jit.primitives import fence, stack, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import ELEMENT_SHIFT, EXTENT_SHIFT, INDEX_MASK, UINT8
@@ -35,6 +36,8 @@ from numba_ep.windows.state import (
     DYNAMIC,
     FETCH,
     GET,
+    HAS_PUT,
+    HAS_UPDATED,
     IS_ATTACHED,
     PUT,
     SWAP,
@@ -199,13 +202,19 @@ def _access(
     if not 0 <= displacement <= target.last or reach > target.size - order.offset:
         _check_beyond(win, rank, displacement, reach)
     data = target.base + order.offset
+    if kind >= ACCUMULATE:
+        win.unfenced |= HAS_UPDATED
     if not order.nbytes:
         pass
     elif not target.guard:
         return _send(win, rank, order, origin, result)
     elif kind == PUT:
+        win.unfenced |= HAS_PUT
         pack(data, origin, 0, order.nbytes)
     elif kind == GET:
+        if win.unfenced & HAS_UPDATED:
+            win.unfenced = 0
+            fence()
         unpack(origin, 0, data, order.nbytes)
     elif origin.layout or (kind != ACCUMULATE and (result.layout or result.data == origin.data)):
         _update_staged(target, order, function, origin, result)
@@ -226,8 +235,8 @@ def _with_one_buffer(
     return _access(win, kind, origin, origin, NULL, rank, displacement, count, datatype, op)
 
 
-@native(nogil=True, keeps=True)
-def put(
+@native
+def any_put(
     word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int
 ) -> int:
     """`Put` and `Rput`."""
@@ -244,8 +253,8 @@ def get(
     return _with_one_buffer(win, GET, origin, rank, displacement, count, datatype, NO_OP)
 
 
-@native(nogil=True, keeps=True)
-def accumulate(
+@native
+def any_accumulate(
     word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int,
     op: int,
 ) -> int:  # fmt: skip
@@ -277,8 +286,8 @@ def _check_single(win: Window, buffer: Buffer, result: Buffer) -> None:
         fail(win, _MIXED, buffer.element, result.element)
 
 
-@native(nogil=True, keeps=True)
-def fetch_and_op(
+@native
+def any_fetch_and_op(
     word: int, call: int, origin: Buffer, result: Buffer, rank: int, displacement: int, op: int
 ) -> None:
     """`Fetch_and_op`. With NO_OP, the origin may be None."""

@@ -8,10 +8,11 @@ from numba_ep.engine.progress import serve
 from numba_ep.engine.waiting import Waiter, pause, poll
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fence, fetch_add, stack
+from numba_ep.jit.primitives import fence, fetch_add, light_fence, stack
+from numba_ep.jit.records import Atomic
 from numba_ep.windows.library import EVERY_RANK, NO_RANK, pass_synchronisation
 from numba_ep.windows.orders import drain, tell
-from numba_ep.windows.state import LOCK, UNLOCK, WAKE, Window, enter_window, is_target
+from numba_ep.windows.state import HAS_PUT, LOCK, UNLOCK, WAKE, Window, enter_window, is_target
 from numba_ep.windows.tickets import (
     EXCLUSIVE_LOCK,
     GATE_FOR_ALL,
@@ -196,6 +197,22 @@ def unlock_all(word: int, call: int) -> None:
     _attend(win)
 
 
+@native(inline=True)
+def _complete(win: Window, pending: Atomic) -> None:
+    """Complete accesses.
+
+    Atomic ones need no full fence: an atomic reader takes the guard's lock, and a `Get` after
+    them has a fence of its own.
+    """
+    drain(win, pending)
+    if win.unfenced & HAS_PUT:
+        win.unfenced = 0
+        fence()
+    else:
+        light_fence()
+    tick(win)
+
+
 @native(nogil=True)
 def flush(word: int, call: int, rank: int) -> None:
     """`Flush` and `Flush_local`."""
@@ -206,9 +223,7 @@ def flush(word: int, call: int, rank: int) -> None:
         target = win.targets[rank]
         if not win.lock_all | target.lock:
             fail(win, _NOT_LOCKED, rank)
-        drain(win, target.pending)
-        fence()
-        tick(win)
+        _complete(win, target.pending)
 
 
 @native(nogil=True)
@@ -220,9 +235,7 @@ def flush_all(word: int, call: int) -> None:
         return
     if not win.lock_all | win.locks:
         fail(win, _NO_LOCKS)
-    drain(win, win.pending)
-    fence()
-    tick(win)
+    _complete(win, win.pending)
 
 
 @native(nogil=True)

@@ -22,6 +22,7 @@ DYNAMIC, SHARED = MPI.WIN_FLAVOR_DYNAMIC, MPI.WIN_FLAVOR_SHARED
 PUT, GET, ACCUMULATE, FETCH, SWAP, LOCK, UNLOCK, WAKE, IS_ATTACHED, STOP = range(10)
 # The tags of a window's messages.
 ORDER_TAG, OPERAND_TAG, REPLY_TAG, POST_TAG, COMPLETE_TAG = range(5)
+HAS_PUT, HAS_UPDATED = 1, 2
 
 _UNIFIED = MPI.WIN_UNIFIED
 WINDOWS = new_pool("windows")
@@ -121,6 +122,8 @@ class Window(Site):
     open: int
     #: The sum of the targets' `pending`.
     pending: Atomic
+    #: Which of HAS_PUT and HAS_UPDATED it has done to near targets since its last full fence.
+    unfenced: int
     #: Counts the calls of which a polling loop may consist.
     ticks: int
     endpoint: Endpoint

@@ -1,4 +1,7 @@
-"""Windows against mpi4py: making them, every access, and every kind of epoch."""
+"""Windows against mpi4py: making them, every access, and every kind of epoch.
+
+mpi4py does not keep the buffer of an access alive, so none here is a temporary.
+"""
 
 import numpy as np
 
@@ -49,13 +52,13 @@ def sizes_and_units_differ(comm):
     memory = np.zeros(4 * comm.rank, np.int32)
     created = MPI.Win.Create(memory, 4 * max(comm.rank, 1), MPI.INFO_NULL, comm)
     allocated = MPI.Win.Allocate(16 * comm.rank, disp_unit=4 * max(comm.rank, 1), comm=comm)
-    facts = []
+    facts, data = [], np.full(1, comm.rank, np.int32)
     for win in (created, allocated):
         mine = np.frombuffer(win.tomemory(), np.int32)
         mine[:] = -1
         win.Fence()
         if right:
-            win.Put(np.full(1, comm.rank, np.int32), right, 3)
+            win.Put(data, right, 3)
         win.Put(mine, MPI.PROC_NULL)
         win.Fence(MPI.MODE_NOSUCCEED)
         group = win.Get_group()
@@ -70,14 +73,14 @@ def put_and_get(comm, win, memory):
     left, right = neighbours(comm)
     seen = []
     for size in (0, 1, 507, 508, 9000, 29_990):
-        got = np.zeros(size + 2, np.int64)
+        data, got = np.arange(size) + comm.rank, np.zeros(size + 2, np.int64)
         win.Fence()
-        win.Put(np.arange(size) + comm.rank, right, target=5)
+        win.Put(data, right, target=5)
         win.Fence()
         win.Get(got[1:-1], left, (4, size, MPI.INT64_T))
         win.Fence()
         seen.append(got)
-    win.Put((np.arange(9), 3, MPI.INT64_T), left, [1, 3])
+    win.Put((data, 3, MPI.INT64_T), left, [1, 3])
     win.Fence(MPI.MODE_NOSUCCEED)
     return seen
 
@@ -96,6 +99,7 @@ def every_operation(comm, win, memory):
         if op != MPI.NO_OP:
             win.Accumulate(data[:9], right, 2500, op=op)
         win.Flush_local(right)
+        win.Flush(right)
         olds.append(old)
     win.Unlock(right)
     return olds
@@ -159,7 +163,8 @@ def compare_and_swap(comm, win, memory):
     guess, old, done = np.zeros(1, np.int64), np.zeros(1, np.int64), 0
     win.Lock(2, MPI.LOCK_SHARED)
     while done < 10:
-        win.Compare_and_swap(guess + 1, guess, old, 2)
+        new = guess + 1
+        win.Compare_and_swap(new, guess, old, 2)
         win.Flush(2)
         done += old[0] == guess[0]
         guess[:] = old
@@ -195,8 +200,9 @@ def locks_exclude(comm, win, memory):
 @case(driver=on_both_flavors(1), compiled=False)
 def each_rank_has_its_own_lock(comm, win, memory):
     right = neighbours(comm)[1]
+    data = np.full(1, comm.rank)
     win.Lock(right)
-    win.Put(np.full(1, comm.rank), right)
+    win.Put(data, right)
     win.Flush(right)
     comm.Barrier()
     win.Unlock(right)
@@ -234,7 +240,8 @@ def polling_with_sync(comm, win, memory):
     while comm.rank and not memory[0]:
         win.Sync()
         comm.Iprobe()  # which the libraries need
-    win.Accumulate(np.full(1, comm.rank + 1), right, op=MPI.REPLACE)
+    data = np.full(1, comm.rank + 1)
+    win.Accumulate(data, right, op=MPI.REPLACE)
     win.Unlock_all()
 
 
@@ -268,9 +275,10 @@ def dynamic(comm):
     for array in arrays:
         win.Attach(array)
     theirs = comm.sendrecv([MPI.Get_address(array) for array in arrays], left, source=right)
+    data = pattern(8000, comm.rank)
     win.Lock(right)
-    win.Put(pattern(8000, comm.rank), right, theirs[0])
-    win.Accumulate(pattern(10, comm.rank), right, theirs[1] + 5)
+    win.Put(data, right, theirs[0])
+    win.Accumulate(data[:10], right, theirs[1] + 5)
     win.Unlock(right)
     comm.Barrier()
     for array in arrays:

@@ -1,0 +1,95 @@
+"""The commonest accesses at the least cost: a plain array, a near target and no request.
+
+Each function only asks whether all is well. If not, `access` does the call, or says what is wrong.
+"""
+
+from __future__ import annotations
+
+from numba_ep.buffers.buffer import ABSENT, READ_ONLY, Buffer
+from numba_ep.buffers.spans import pack
+from numba_ep.engine.state import HELD
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import uninitialised
+from numba_ep.kernels.reductions import NO_OP, REPLACE, reducer
+from numba_ep.windows.access import any_accumulate, any_fetch_and_op, any_put
+from numba_ep.windows.state import ACCUMULATE, HAS_PUT, HAS_UPDATED, Order, Window, find_window
+from numba_ep.windows.updates import update
+
+
+@native(inline=True)
+def _place(win: Window, origin: Buffer, rank: int, displacement: int) -> int:
+    """Return the address that an access may go straight to, or 0."""
+    if not win or origin.flags & ~READ_ONLY or origin.layout or not 0 <= rank < win.size:
+        return 0
+    target = win.targets[rank]
+    if not target.guard or not win.open | target.open or not 0 <= displacement <= target.last:
+        return 0
+    offset = displacement * target.unit
+    return target.base + offset if 0 < origin.nbytes <= target.size - offset else 0
+
+
+@native(inline=True)
+def _try_update(win: Window, origin: Buffer, old: int, rank: int, data: int, op: int) -> bool:
+    function = reducer(op, origin.element) if op < REPLACE else 0
+    if not function and op != REPLACE and op != NO_OP:
+        return False
+    order = uninitialised(Order)
+    order.kind = ACCUMULATE
+    order.op = op
+    order.element = origin.element
+    order.itemsize = origin.itemsize
+    order.nbytes = origin.nbytes
+    win.unfenced |= HAS_UPDATED
+    update(win.targets[rank].guard, order, function, data, origin.data, old)
+    return True
+
+
+@native(nogil=True, keeps=True)
+def put(
+    word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int
+) -> int:
+    """`Put` and `Rput`."""
+    win = find_window(word)
+    data = _place(win, origin, rank, displacement)
+    if not data or count != ABSENT or call & HELD:
+        return any_put(word, call, origin, rank, displacement, count, datatype)
+    win.unfenced |= HAS_PUT
+    pack(data, origin, 0, origin.nbytes)
+    return 0
+
+
+@native(nogil=True, keeps=True)
+def accumulate(
+    word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int,
+    op: int,
+) -> int:  # fmt: skip
+    """`Accumulate` and `Raccumulate`."""
+    win = find_window(word)
+    data = _place(win, origin, rank, displacement)
+    if data and count == ABSENT and not call & HELD and _try_update(win, origin, 0, rank, data, op):
+        return 0
+    return any_accumulate(word, call, origin, rank, displacement, count, datatype, op)
+
+
+@native(inline=True)
+def _are_single(origin: Buffer, result: Buffer) -> bool:
+    """Tell whether two buffers are one item each, alike and apart, and the result is writable."""
+    size = origin.itemsize
+    differences = origin.nbytes ^ size | result.nbytes ^ size | result.itemsize ^ size
+    differences |= origin.element ^ result.element | result.flags | result.layout.address
+    return not differences and origin.data != result.data
+
+
+@native(nogil=True, keeps=True)
+def fetch_and_op(
+    word: int, call: int, origin: Buffer, result: Buffer, rank: int, displacement: int, op: int
+) -> None:
+    """`Fetch_and_op`."""
+    win = find_window(word)
+    data = _place(win, origin, rank, displacement)
+    if not (
+        data
+        and _are_single(origin, result)
+        and _try_update(win, origin, result.data, rank, data, op)
+    ):
+        any_fetch_and_op(word, call, origin, result, rank, displacement, op)
