@@ -11,6 +11,7 @@ from numba_ep import errors, libmpi
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
+from numba_ep.kernels.elements import load_datatypes
 from numba_ep.passthrough.comms import mpi_comm_of
 from numba_ep.passthrough.invocation import Invocation, end_stages
 from numba_ep.windows.library import EVERY_RANK, take_stages
@@ -40,6 +41,8 @@ def _on_free(mpi_win: MPI.Win, keyval: int, word: int) -> None:
 
 @functools.cache
 def _keyval() -> int:
+    load_datatypes()
+    libmpi.load_world()
     return MPI.Win.Create_keyval(delete_fn=_on_free)
 
 

@@ -96,7 +96,7 @@ def every_operation(comm, win, memory):
         data = (np.arange(2000 if step % 2 else 40) + comm.rank + step) % 7
         old = np.empty_like(data)
         win.Get_accumulate(data, old, right, 1, op)
-        if step < 3 or op == MPI.BXOR:  # Open MPI gets some short accumulates of the others wrong
+        if step < 3:  # Open MPI gets short accumulates with the bitwise and logical ones wrong
             win.Accumulate(data[:9], right, 2500, op=op)
         win.Flush_local(right)
         win.Flush(right)
