@@ -54,7 +54,7 @@ def _compiled_split_target(target: Any) -> Any:
     if kind == types.none:
         return lambda target: (0, ABSENT, -1)
     if isinstance(kind, types.Integer):
-        return lambda target: (0 if target is None else types.int64(target), ABSENT, -1)
+        return lambda target: (0 if target is None else target, ABSENT, -1)
     numbers = parts[:2] if typed else parts or [getattr(kind, "dtype", None)]
     if not is_sequence(kind) or not all(isinstance(part, types.Integer) for part in numbers):
         raise TypingError(f"{_FORMS}, not {target}")

@@ -59,7 +59,7 @@ def sizes_and_units_differ(comm):
         win.Fence()
         if right:
             win.Put(data, right, 3)
-        win.Put(mine, MPI.PROC_NULL)
+        win.Put(mine, MPI.PROC_NULL, 1 if right else None)
         win.Fence(MPI.MODE_NOSUCCEED)
         group = win.Get_group()
         facts.append((mine.copy(), win.attrs[1:], win.flavor, group.size, group.rank))
