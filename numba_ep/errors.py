@@ -133,7 +133,7 @@ class Site(Record):
     rank: Int32
 
 
-@native(raises_with_values=True)
+@native(raises=True, raises_with_values=True)
 def fail_call(
     call: int, rank: int, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0
 ) -> None:
@@ -141,7 +141,7 @@ def fail_call(
     raise Raised(problem, call, rank, a, b, c, d)
 
 
-@native
+@native(raises=True)
 def fail(site: Site, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> None:
     """Raise a problem, with the values for its text. The caller must not hold a lock."""
     fail_call(site.call, site.rank, problem, a, b, c, d)

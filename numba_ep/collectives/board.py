@@ -1,51 +1,86 @@
 """Where the ranks of a communicator that share memory meet, in a blocking collective.
 
 Each rank has two seats and uses them in turn, so a seat is written again only after a further
-meeting, by which time all have read it. A seat shows the rank's terms and, in the same cache line,
-the start of its data. Few ranks read every seat; many pass the news on in logarithmic rounds.
+meeting, by which time all have read it. A seat starts with a flag, which holds the number of the
+meeting and a hash of the rank's terms, and goes on with its data. Few ranks read every flag; many
+pass the news on in logarithmic rounds. Two ranks keep their flags in one cache line, which then
+changes hands once for each meeting instead of twice.
 """
 
 from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.collectives.calls import Terms, Trouble, compare_terms, copy_terms, terms_agree
+from numba_ep.collectives.calls import Terms, Trouble, compare_terms, copy_terms, hash_of_terms
 from numba_ep.engine.failure import raise_shared_use
 from numba_ep.engine.locks import ring
 from numba_ep.engine.state import SEAT_BYTES, Comm, Inbox
-from numba_ep.engine.waiting import Waiter, pause
+from numba_ep.engine.waiting import SPINS_PER_RELAX, Waiter, pause
 from numba_ep.errors import fail
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import compare_exchange, load_acquire, stack, store_release
-from numba_ep.jit.records import INLINE, OWN_LINE, Atomic32, Inline, Int8s, Record
+from numba_ep.jit.primitives import compare_exchange, load_acquire, relax, stack, store_release
+from numba_ep.jit.records import INLINE, OWN_LINE, Atomic, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate_lines, free
 
 #: Data up to this size rides in the seat.
 SHOWN_BYTES = 1024
 _FEW_RANKS = 16
-_ROUNDS = 16
-_STAMP_MASK = 2**30 - 1
-_DISAGREED = 2**30
+_ROUNDS = 12  # enough for the most endpoints of a process
+_STAMP_BITS = 8
+_STAMP_MASK = 2**_STAMP_BITS - 1
+_DISAGREED = 2**_STAMP_BITS
 #: A communicator's `board` if its ranks cannot meet on one. It is 0 until that is known.
 NO_BOARD = -1
 
 
-class Seat(Record):
+class Flag(Record):
+    """What says that a rank has come, and room for one word of data."""
+
+    word: Atomic
+    data: Annotated[Int8s, Inline(8)]
+
+
+class Seat(Flag):
     """What one rank shows at one meeting."""
 
-    terms: Annotated[Terms, INLINE, OWN_LINE]
-    data: Annotated[Int8s, Inline(SHOWN_BYTES + 32)]
-    rounds: Annotated[Atomic32, Inline(_ROUNDS)]
+    more_data: Annotated[Int8s, Inline(SHOWN_BYTES - 8)]
+    terms: Annotated[Terms, INLINE]
+    rounds: Annotated[Atomic, Inline(_ROUNDS)]
 
 
-class Place(Record):
-    """A rank's entry in the board."""
+class _Seats(Record):
+    even: Annotated[Seat, INLINE, OWN_LINE]
+    odd: Annotated[Seat, INLINE, OWN_LINE]
+    #: For rank 0 of two: the flags of both.
+    pair: Annotated[Flag, Inline(4), OWN_LINE]
 
-    seats: Seat
+
+class _Place(Record):
+    """A rank's entry in the board: the addresses of its seats and flags, and whom to wake."""
+
+    seats: Annotated[Int64s, Inline(2)]
+    flags: Annotated[Int64s, Inline(2)]
     inbox: Inbox
 
 
-assert 2 * Seat.SIZE == SEAT_BYTES
+assert _Seats.SIZE == SEAT_BYTES
+
+
+@native
+def _new_board(comm: Comm, shared: bool) -> int:
+    table = comm.size * _Place.SIZE + 127 & -128
+    places = _Place(allocate_lines(table + (0 if shared else comm.size * SEAT_BYTES)))
+    for rank in range(comm.size):
+        place = places[rank]
+        place.inbox = comm.team.peers[comm.peers[rank].endpoint].inbox
+        own = places.address + table + rank * SEAT_BYTES
+        seats = _Seats(place.inbox.seats.address if shared else own)
+        place.seats[0] = place.flags[0] = seats.even.address
+        place.seats[1] = place.flags[1] = seats.odd.address
+        if comm.size == 2:
+            pair = _Seats(places.seats[0]).pair
+            place.flags[0], place.flags[1] = pair[2 * rank].address, pair[2 * rank + 1].address
+    return places.address
 
 
 @native
@@ -55,19 +90,13 @@ def find_board(comm: Comm) -> int:
     Ranks in several processes have one only on a team's first communicator, in their inboxes.
     """
     context = comm.context
-    team = comm.team
     shared = context.group.nodes > 1
-    if comm.is_inter or (shared and (comm.id or team.lane_count or comm.size > _FEW_RANKS)):
+    if comm.is_inter or (shared and (comm.id or comm.team.lane_count or comm.size > _FEW_RANKS)):
         return NO_BOARD
-    if not load_acquire(context.board):
-        table = comm.size * Place.SIZE + 127 & -128
-        places = Place(allocate_lines(table + (0 if shared else comm.size * SEAT_BYTES)))
-        for rank in range(comm.size):
-            inbox = places[rank].inbox = team.peers[comm.peers[rank].endpoint].inbox
-            own = places.address + table + rank * SEAT_BYTES
-            places[rank].seats = Seat(inbox.seats.address if shared else own)
-        if not compare_exchange(context.board, 0, places.address):
-            free(places)
+    if not load_acquire(context.board):  # pairs with the exchange below
+        board = _new_board(comm, shared)
+        if not compare_exchange(context.board, 0, board):
+            free(board)
     return load_acquire(context.board)  # type: ignore[no-any-return]
 
 
@@ -80,52 +109,65 @@ def has_board(comm: Comm) -> bool:
 
 
 @native(inline=True)
-def seat_of(comm: Comm, rank: int) -> Seat:
-    """Return a rank's seat at the present meeting."""
-    return Place(comm.board)[rank].seats[comm.meetings & 1]
+def _seat(comm: Comm, rank: int) -> Seat:
+    return Seat(_Place(comm.board)[rank].seats[comm.meetings & 1])
 
 
 @native(inline=True)
-def next_seat(comm: Comm) -> Seat:
-    """Go on to the next meeting, and return this rank's seat, for its data."""
+def _flag(comm: Comm, rank: int) -> Flag:
+    return Flag(_Place(comm.board)[rank].flags[comm.meetings & 1])
+
+
+@native(inline=True)
+def shown_by(comm: Comm, rank: int, nbytes: int) -> int:
+    """Return the address of the `nbytes` that a rank shows at the present meeting."""
+    return _flag(comm, rank).data.address if nbytes <= 8 else _seat(comm, rank).data.address
+
+
+@native(inline=True)
+def next_meeting(comm: Comm) -> None:
+    """Go on to the next meeting. Then show any data, and `meet`."""
     comm.meetings += 1
-    return seat_of(comm, comm.rank)
 
 
 @native
-def await_stamp(comm: Comm, word: Atomic32, stamp: int) -> None:
-    """Wait for a sibling that is late."""
+def await_late(comm: Comm, word: Atomic) -> None:
+    """Wait for the flag of a sibling that is late."""
     waiter = stack(Waiter)
     meeting = comm.meetings
-    while load_acquire(word) & _STAMP_MASK != stamp:
+    while (load_acquire(word) ^ meeting) & _STAMP_MASK:
         pause(waiter, comm.endpoint, comm)
         if comm.meetings != meeting:
             raise_shared_use(comm.endpoint, comm)
 
 
 @native(inline=True)
-def _await(comm: Comm, word: Atomic32, stamp: int) -> None:
-    spins = comm.endpoint.spins >> 2
-    while load_acquire(word) & _STAMP_MASK != stamp:  # pairs with the stores of stamps below
-        spins -= 1
+def _await(comm: Comm, word: Atomic) -> int:
+    """Return a flag once it is that of this meeting."""
+    spins = comm.endpoint.spins
+    while True:
+        found = load_acquire(word)  # pairs with the stores of flags below
+        if not (found ^ comm.meetings) & _STAMP_MASK:
+            return found  # type: ignore[no-any-return]
+        relax()
+        spins -= SPINS_PER_RELAX
         if spins < 0:
-            await_stamp(comm, word, stamp)
+            await_late(comm, word)
 
 
 @native
-def meet_in_rounds(comm: Comm, terms: Terms, stamp: int) -> bool:
+def meet_in_rounds(comm: Comm, word: int) -> bool:
     """Dissemination, in which the flags also spread the news of a disagreement."""
-    news = stamp
+    news = word & _STAMP_MASK
     distance = 1
     for step in range(_ROUNDS):
         if distance >= comm.size:
             break
-        store_release(seat_of(comm, comm.rank).rounds[step], news)
-        ring(Place(comm.board)[(comm.rank + distance) % comm.size].inbox)
-        seat = seat_of(comm, (comm.rank - distance) % comm.size)
-        _await(comm, seat.rounds[step], stamp)
-        news |= load_acquire(seat.rounds[step])
-        if terms and not terms_agree(terms, seat.terms):
+        store_release(_seat(comm, comm.rank).rounds[step], news)
+        ring(_Place(comm.board)[(comm.rank + distance) % comm.size].inbox)
+        seat = _seat(comm, (comm.rank - distance) % comm.size)
+        news |= _await(comm, seat.rounds[step])
+        if load_acquire(seat.word) != word:
             news |= _DISAGREED
         distance *= 2
     return not news & _DISAGREED
@@ -133,37 +175,33 @@ def meet_in_rounds(comm: Comm, terms: Terms, stamp: int) -> bool:
 
 @native
 def raise_disagreement(comm: Comm) -> None:
-    """Raise on every rank, after a meeting at which some two disagreed."""
+    """After a meeting at which terms differed, raise on every rank if some two disagree."""
     trouble = stack(Trouble)
     for ours in range(comm.size + 1):  # first our own, which may agree with all, as bytes do
-        terms = seat_of(comm, ours - 1 if ours else comm.rank).terms
+        terms = _seat(comm, ours - 1 if ours else comm.rank).terms
         for rank in range(comm.size):
-            compare_terms(trouble, terms, seat_of(comm, rank).terms)
+            compare_terms(trouble, terms, _seat(comm, rank).terms)
         if trouble.problem:
             fail(comm, trouble.problem, trouble.rank, trouble.theirs, trouble.ours)
 
 
 @native(inline=True)
-def meet(comm: Comm, seat: Seat, terms: Terms) -> None:
-    """Show a seat, and wait for all the others. Raise if terms are given and are not theirs."""
-    stamp = comm.meetings & _STAMP_MASK
+def meet(comm: Comm, terms: Terms) -> None:
+    """Wait for all ranks to come. Raise if terms are given and are not theirs."""
+    word = comm.meetings & _STAMP_MASK
     if terms:
-        copy_terms(seat.terms, terms)
-    store_release(seat.terms.stamp, stamp)
+        copy_terms(_seat(comm, comm.rank).terms, terms)
+        word |= hash_of_terms(terms) & ~_STAMP_MASK
+    store_release(_flag(comm, comm.rank).word, word)
     if comm.size > _FEW_RANKS and comm.endpoint.spins:
-        agreed = meet_in_rounds(comm, terms, stamp)
+        alike = meet_in_rounds(comm, word)
     else:
-        agreed = True
+        alike = True
         for rank in range(comm.size):
             if rank != comm.rank:
-                ring(Place(comm.board)[rank].inbox)
+                ring(_Place(comm.board)[rank].inbox)
         for rank in range(comm.size):
             if rank != comm.rank:
-                theirs = seat_of(comm, rank).terms
-                _await(comm, theirs.stamp, stamp)
-                if terms and not (
-                    terms.signature == theirs.signature and terms_agree(terms, theirs)
-                ):
-                    agreed = False
-    if not agreed:
+                alike &= _await(comm, _flag(comm, rank).word) == word
+    if not alike:
         raise_disagreement(comm)

@@ -9,9 +9,9 @@ from mpi4py import MPI
 from numba_ep.buffers.buffer import Buffer, agree
 from numba_ep.buffers.spans import Span, set_part
 from numba_ep.engine.state import Neighbours, RankMap
-from numba_ep.errors import FORMATS, call_name, problem
+from numba_ep.errors import CALL_OPTION_BITS, FORMATS, Site, call_name, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.records import INLINE, Atomic32, Int16, Int32, Int64s, Record
+from numba_ep.jit.records import INLINE, Int16, Int32, Int64s, Record
 from numba_ep.kernels.operations import Reduction
 
 # The kinds of collective. Those up to REDUCE have a root, and those from it on an operation.
@@ -22,7 +22,7 @@ KIND_SHIFT = 8
 #: The option of the forms in which each rank has a count of its own.
 VECTOR = 16
 
-FORMATS["collective"] = lambda name: call_name((name & 0xFFFFFFFF) << 16)
+FORMATS["collective"] = lambda name: call_name((name & 0xFFFFFFFF) << CALL_OPTION_BITS)
 _OTHER_CALL = problem(
     MPI.ERR_OTHER, "rank {0} calls {1:collective} where this one calls {2:collective}"
 )
@@ -48,8 +48,6 @@ class Side(Span):
 class Terms(Record):
     """What must be the same on all ranks. Where a form lets one differ, it is 0."""
 
-    #: For the board, which shows terms and data in one cache line.
-    stamp: Atomic32
     signature: Int32
     name: Int32
     root: Int32
@@ -116,8 +114,15 @@ def set_block(block: Span, side: Side, index: int) -> None:
 
 
 @native(inline=True)
+def begin_terms(terms: Terms, site: Site) -> None:
+    """Fill in what zeroed terms have from the call in progress."""
+    terms.name = site.call >> CALL_OPTION_BITS
+    terms.rank = site.rank
+
+
+@native(inline=True)
 def copy_terms(target: Terms, terms: Terms) -> None:
-    """Copy all but the stamp."""
+    """Copy them field by field, which is how they were just stored."""
     target.signature = terms.signature
     target.name = terms.name
     target.root = terms.root
@@ -125,6 +130,14 @@ def copy_terms(target: Terms, terms: Terms) -> None:
     target.element = terms.element
     target.rank = terms.rank
     target.nbytes = terms.nbytes
+
+
+@native(inline=True)
+def hash_of_terms(terms: Terms) -> int:
+    """Return a word whose high bits differ between any two sets of terms, all but surely."""
+    mixed = (terms.name << 32 ^ terms.root) * 0x1E3779B97F4A7C15
+    mixed += (terms.signature << 32 ^ terms.op << 16 ^ terms.element) * 0x3F58476D1CE4E5B9
+    return mixed + terms.nbytes * 0x14D049BB133111EB
 
 
 @native(inline=True)

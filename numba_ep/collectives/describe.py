@@ -32,6 +32,7 @@ from numba_ep.collectives.calls import (
     VECTOR,
     Call,
     Side,
+    begin_terms,
     block_offset,
     block_size,
     kind_of,
@@ -39,7 +40,7 @@ from numba_ep.collectives.calls import (
 )
 from numba_ep.collectives.user_ops import UNLIKE, set_reduction
 from numba_ep.engine.state import Comm
-from numba_ep.errors import CALL_OPTION_BITS, NO_TOPOLOGY, BadValue, fail, problem
+from numba_ep.errors import NO_TOPOLOGY, BadValue, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Int64s
 from numba_ep.libmpi import PROC_NULL
@@ -266,8 +267,8 @@ def _describe_reduction(
 def begin_call(call: Call, comm: Comm) -> None:
     """Fill in what a zeroed call has from its communicator, which is all that a barrier has."""
     call.kind = kind_of(comm.call)
-    call.terms.name = comm.call >> CALL_OPTION_BITS
-    call.rank = call.terms.rank = comm.rank
+    begin_terms(call.terms, comm)
+    call.rank = comm.rank
     call.neighbours = comm.neighbours
     if not comm.foreign:
         call.group = comm.context.group

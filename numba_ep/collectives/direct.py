@@ -10,7 +10,7 @@ from typing import Annotated
 
 from numba_ep.buffers.buffer import agree
 from numba_ep.buffers.spans import Span, copy_span, pack, set_span, unpack
-from numba_ep.collectives.board import meet, next_seat, seat_of
+from numba_ep.collectives.board import meet, next_meeting, shown_by
 from numba_ep.collectives.calls import (
     ALLREDUCE,
     ALLTOALL,
@@ -53,7 +53,7 @@ class _Chunk(Record):
 
 @native(inline=True)
 def _call_of(comm: Comm, rank: int) -> Call:
-    return Call(Int64s(seat_of(comm, rank).data.address)[0])
+    return Call(Int64s(shown_by(comm, rank, 8))[0])
 
 
 @native(inline=True)
@@ -208,9 +208,9 @@ def run_direct(call: Call, comm: Comm) -> None:
         pack(aside, call.send, 0, call.send.nbytes)
         set_span(call.send, aside, call.send.nbytes)
         call.send.signature = signature
-    seat = next_seat(comm)
-    Int64s(seat.data.address)[0] = call.address
-    meet(comm, seat, call.terms)
+    next_meeting(comm)
+    Int64s(shown_by(comm, comm.rank, 8))[0] = call.address
+    meet(comm, call.terms)
     trouble = stack(Trouble)
     outcome = stack(Outcome)
     acquire(comm.endpoint, comm)
@@ -219,7 +219,8 @@ def run_direct(call: Call, comm: Comm) -> None:
     if not succeeded:  # a user's operation has raised, and the others' results are incomplete
         fail_team(comm.team, comm.endpoint.id)
         rethrow(outcome)
-    meet(comm, next_seat(comm), NULL)
+    next_meeting(comm)
+    meet(comm, NULL)
     if aside:
         free(aside)
     if trouble.problem:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words, narrow, set_buffer, set_bytes
-from numba_ep.collectives.board import has_board, meet, next_seat
+from numba_ep.collectives.board import has_board, meet, next_meeting
 from numba_ep.collectives.calls import (
     ALLGATHER,
     ALLREDUCE,
@@ -16,13 +16,15 @@ from numba_ep.collectives.calls import (
     REDUCE_SCATTER,
     VECTOR,
     Call,
+    Terms,
+    begin_terms,
     kind_of,
 )
 from numba_ep.collectives.describe import begin_call, describe, table_words
 from numba_ep.collectives.direct import CHUNK_BYTES, run_direct
 from numba_ep.collectives.library import pass_collective
 from numba_ep.collectives.running import run_schedule
-from numba_ep.collectives.shown import is_small, run_shown
+from numba_ep.collectives.shown import allreduce_plainly, is_small, run_shown
 from numba_ep.engine.comms import blank_comm, enter
 from numba_ep.engine.state import HELD, Comm
 from numba_ep.errors import CALL_OPTION_BITS
@@ -65,7 +67,8 @@ def _perform(call: Call, comm: Comm, op: int) -> int:
     elif call.group.nodes == 1 and call.reduction.itemsize <= CHUNK_BYTES:
         run_direct(call, comm)
     else:
-        meet(comm, next_seat(comm), call.terms)
+        next_meeting(comm)
+        meet(comm, call.terms)
         run_schedule(call, comm, False)
     return 0
 
@@ -79,15 +82,21 @@ def _start(
     return _perform(call, comm, op)
 
 
-@native(inline=True)
-def _barrier(comm: Comm) -> int:
+@native
+def _barrier_by_messages(comm: Comm) -> int:
     call = stack(Call)
     begin_call(call, comm)
-    if comm.foreign:
-        return pass_collective(call, comm, 0)
-    if comm.call & HELD or not has_board(comm):
-        return run_schedule(call, comm, True)
-    meet(comm, next_seat(comm), call.terms)
+    return pass_collective(call, comm, 0) if comm.foreign else run_schedule(call, comm, True)
+
+
+@native(inline=True)
+def _barrier(comm: Comm) -> int:
+    if comm.foreign or comm.call & HELD or not has_board(comm):
+        return _barrier_by_messages(comm)
+    terms = stack(Terms)
+    begin_terms(terms, comm)
+    next_meeting(comm)
+    meet(comm, terms)
     return 0
 
 
@@ -182,7 +191,9 @@ def barrier(word: int, call: int) -> int:
 @native(nogil=True)
 def collective(word: int, call: int, sent: Buffer, received: Buffer, root: int, op: int) -> None:
     """Any other blocking collective whose ranks have equal counts."""
-    _start(enter(word, call), sent, received, root, op, NULL, NULL)
+    comm = enter(word, call)
+    if kind_of(call) != ALLREDUCE or not allreduce_plainly(comm, sent, received, op):
+        _start(comm, sent, received, root, op, NULL, NULL)
 
 
 @native(nogil=True, keeps=True)

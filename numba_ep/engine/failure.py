@@ -45,7 +45,7 @@ def fail_team(team: Team, rank: int) -> None:
         unlock(endpoint.lock)
 
 
-@native
+@native(raises=True)
 def raise_failure(team: Team, site: Site) -> None:
     """Raise `EndpointFailed`. Hold no lock."""
     fail_team(team, 0)
@@ -86,7 +86,7 @@ def abandon_call(endpoint: Endpoint, site: Site, problem: int, a: int, b: int, c
     fail_call(call, rank, problem, a, b, c)
 
 
-@native
+@native(raises=True)
 def abandon(endpoint: Endpoint, problem: int, value: int) -> None:
     """As `abandon_call`, where no call is to blame."""
     site = stack(Site)

@@ -38,7 +38,7 @@ ABSORB_BYTES = 64 << 10
 UNMATCHED_BYTES = 64 << 20
 #: Destinations share this many queues, so that one full inbox holds up few other messages.
 ROUTES = 64
-SEAT_BYTES = 2304
+SEAT_BYTES = 2688
 
 # The kinds of envelope. The first two carry data.
 #: A whole message. With a token, the sender awaits an ACK.

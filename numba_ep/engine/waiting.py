@@ -46,6 +46,7 @@ from numba_ep.jit.system import (
 
 #: An endpoint's `spins` where each has a core: a few round trips between distant cores.
 SPINS = 1000
+SPINS_PER_RELAX = 8
 _YIELD_AFTER = 20 * MICROSECOND
 _SLEEP_AFTER = 2 * MILLISECOND
 #: Where cores are short, siblings get to run soon, so there is less hurry to do their work.
@@ -54,6 +55,7 @@ _LONGEST_SLEEP = 50 * MILLISECOND
 _LONGEST_POLLING_SLEEP = 2 * MILLISECOND
 _REVIEW_EVERY = int(REVIEW_SECONDS * SECOND)
 _POLLS_PER_SWEEP = 64
+_BURST, _LONGEST_SLIP = 4, 32
 
 
 class Waiter(Record):
@@ -195,6 +197,11 @@ def pause(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
         waiter.since = 0
     elif waiter.spins > endpoint.spins:
         linger(waiter, endpoint, site)
+    elif endpoint.posted.length > _BURST:
+        # To look at the next envelope takes its line from the sender. So let a burst build up.
+        for _ in range(min(endpoint.posted.length >> 1, _LONGEST_SLIP)):
+            relax()
+            waiter.spins += SPINS_PER_RELAX
 
 
 @native

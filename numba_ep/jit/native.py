@@ -75,11 +75,11 @@ class Native(functools.partial):  # type: ignore[type-arg]
     def __init__(
         self, function: Any, *, symbol: str, inline: bool = False, lazy: bool = False,
         nogil: bool = False, keeps: bool = False, alone: bool = False,
-        raises_with_values: bool = False,
+        raises_with_values: bool = False, raises: bool = False,
     ) -> None:  # fmt: skip
         self.function, self.symbol, self.__doc__ = function, symbol, function.__doc__
         self.inline, self.lazy, self.nogil, self.keeps = inline, lazy, nogil, keeps
-        self.raises_with_values = raises_with_values
+        self.raises_with_values, self.raises = raises_with_values, raises
         #: Whether each unit that calls it gets a copy.
         self.copied = inline or function.__name__.startswith("_")
         self.unit = symbol if self.copied or alone else function.__module__
@@ -162,7 +162,10 @@ class Native(functools.partial):  # type: ignore[type-arg]
         library = context.active_code_library
         if isinstance(library, build.Lowered) and not self.lazy:
             library.callees[self] = None
-            return cgutils.get_or_insert_function(builder.module, kind, self.symbol)
+            function = cgutils.get_or_insert_function(builder.module, kind, self.symbol)
+            if self.raises:
+                function.attributes.add("cold")
+            return function
         if not isinstance(library, build.Lowered):
             library._reload_init.add(cache.STAMP)
         slot, found = self._emit_slot(builder)
@@ -174,11 +177,9 @@ class Native(functools.partial):  # type: ignore[type-arg]
     def emit(self, context: Any, builder: Any, *values: Any, after: Any = lambda: None) -> Any:
         """Emit a call with values of the declared types, then `after`, then any exception."""
         callee, sig = self.emit_address(context, builder), self.signature
-        status, result = context.call_conv.call_function(
-            builder, callee, sig.return_type, sig.args, values
-        )
+        status, result = _emit_plain_call(context, builder, callee, sig.return_type, sig.args, values)
         after()
-        with cgutils.if_unlikely(builder, status.is_error):
+        with cgutils.if_unlikely(builder, cgutils.true_bit if self.raises else status.is_error):
             context.call_conv.return_status_propagate(builder, status)
         return result
 
@@ -254,6 +255,7 @@ def native(function: Any = None, **options: Any) -> Any:
     nogil: a call from Python gives up the GIL, as whatever may wait or copy much must.
     keeps: it may hold on to its buffers after it returns.
     alone: it is a unit of its own, as generated functions are.
+    raises: it never returns, which lets its callers keep their values in registers.
     raises_with_values: it has a `raise` statement.
     """
     if function is None:
@@ -269,11 +271,24 @@ def function_address(context: Any, builder: Any, kinds: Any, function: Any) -> A
     return as_word(builder, kinds[0].templates[0].native.emit_address(context, builder))
 
 
+def _emit_plain_call(
+    context: Any, builder: Any, callee: Any, result_type: Any, kinds: Any, values: Any
+) -> tuple[Any, Any]:
+    """As Numba's `call_function`, without its three stores of zeros, which small calls feel."""
+    convention = context.call_conv
+    with builder.goto_entry_block():
+        slots = [builder.alloca(argument.pointee) for argument in callee.function_type.args[:2]]
+    arguments = convention._get_arg_packer(kinds).as_arguments(builder, values)
+    code = builder.call(callee, [*slots, *arguments])
+    status = convention._get_return_status(builder, code, builder.load(slots[1]))
+    return status, context.get_returned_value(builder, result_type, builder.load(slots[0]))
+
+
 def emit_indirect_call(context: Any, builder: Any, address: Any, args: Any) -> tuple[Any, Any]:
     """Emit a call to the native at `address`; return its status and its result as a word."""
     words = [types.int64] * len(args)
     kind = context.call_conv.get_function_type(types.int64, words)
-    return context.call_conv.call_function(  # type: ignore[no-any-return]
+    return context.call_conv.call_function(  # which zeroes the word, as a bool fills one byte of it
         builder, builder.inttoptr(address, kind.as_pointer()), types.int64, words,
         [as_word(builder, arg) for arg in args],
     )  # fmt: skip

@@ -39,9 +39,10 @@ from numba_ep.engine.state import (
     Endpoint,
     Request,
 )
+from numba_ep.engine.waiting import SPINS_PER_RELAX
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fetch_add, load_relaxed, stack, store_relaxed
+from numba_ep.jit.primitives import fetch_add, load_relaxed, relax, stack, store_relaxed
 from numba_ep.kernels.tags import encode_match, match_mask
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, PROC_NULL
 from numba_ep.p2p.completion import finish
@@ -176,9 +177,10 @@ def receive_at_once(
     inbox = endpoint.inbox
     envelope = peek(inbox)
     while not envelope:
-        if not spins:
+        if spins <= 0:
             return False
-        spins -= 1
+        relax()
+        spins -= SPINS_PER_RELAX
         envelope = peek(inbox)
     if envelope.kind != EAGER or envelope.token or not fits(envelope, span.nbytes, span.signature):
         return False
