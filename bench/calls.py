@@ -85,13 +85,19 @@ def pingpong_packed(comm, a, b, n):
 def stream(comm, a, b, n):
     """One message of a burst: an Isend or Irecv for each row of a, Waitall, and a reply."""
     rank, reply = comm.rank, b[0, :1]
+    requests = [comm.Irecv(reply, MPI.PROC_NULL, 0)] * IN_FLIGHT  # made once, as in C
+    MPI.Request.Waitall(requests[:1])
     start = begin(comm)
     for _ in range(n):
         if rank == 0:
-            MPI.Request.Waitall([comm.Isend(a[k], 1, 0) for k in range(IN_FLIGHT)])
+            for k in range(IN_FLIGHT):
+                requests[k] = comm.Isend(a[k], 1, 0)
+            MPI.Request.Waitall(requests)
             comm.Recv(reply, 1, 1)
         else:
-            MPI.Request.Waitall([comm.Irecv(a[k], 0, 0) for k in range(IN_FLIGHT)])
+            for k in range(IN_FLIGHT):
+                requests[k] = comm.Irecv(a[k], 0, 0)
+            MPI.Request.Waitall(requests)
             comm.Send(reply, 0, 1)
     return (now() - start) / IN_FLIGHT
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numba_mpi
 import numpy as np
-from mpi4py.MPI import ANY_SOURCE, ANY_TAG, get_vendor
+from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL, get_vendor
 from numba import njit, types
 from numba.extending import overload_method
 
-__all__ = ["ANY_SOURCE", "ANY_TAG", "COMM_WORLD", "KERNELS", "Request"]
+__all__ = ["ANY_SOURCE", "ANY_TAG", "COMM_WORLD", "KERNELS", "PROC_NULL", "Request"]
 
 KERNELS = {
     *("pingpong", "pingpong_used", "pingpong_f32", "pingpong_any", "stream", "ring"),

@@ -32,6 +32,7 @@ from numba_ep.jit.records import INLINE, Inline, Int8s, Int32, Int64s, Record, s
 from numba_ep.kernels.elements import datatype_word, element_of, signature_of
 
 _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
+_BRIEF_BYTES = 4096
 _HEADER_BYTES = object.__basicsize__
 _call = c_function("PyObject_CallOneArg", wide=True)
 _dict_item = c_function("PyDict_GetItem", wide=True)
@@ -201,6 +202,7 @@ def buffer_from_python(spec: int, scratch: Scratch, keep: int) -> int:
     set_axes(buffer, array.ndim, array.shape.address, array.strides.address)
     if given != _OBJECTS.none:
         _apply(buffer, _Given(_Array(given).data))
+    scratch.is_large = buffer.nbytes > _BRIEF_BYTES
     if keep:
         buffer.owner = scratch.meminfo = share_object(array.address)
     return buffer.address

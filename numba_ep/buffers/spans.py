@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Annotated
 
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, fetch_add, stack
+from numba_ep.jit.primitives import copy_bytes, fetch_add, uninitialised
 from numba_ep.jit.records import NULL, Atomic, Inline, Int8s, Int32, Record
 from numba_ep.jit.system import allocate, free, release_meminfo
 
 #: How many axes a strided view may have, once those that follow on in memory are merged.
 MAX_AXES = 12
 _BOUNCE_BYTES = 4096
+_SHORT_RUN_BYTES = 512
 
 
 class Axis(Record):
@@ -67,6 +68,12 @@ def set_part(part: Span, whole: Span, offset: int, nbytes: int) -> None:
     part.layout = whole.layout
     part.owner = whole.owner
     part.signature = whole.signature
+
+
+@native(inline=True)
+def is_scattered(span: Span) -> bool:
+    """Tell whether a span is in runs too short for another core to prefetch."""
+    return span.layout.address != 0 and span.layout.unit < _SHORT_RUN_BYTES
 
 
 @native(inline=True)
@@ -174,7 +181,7 @@ def copy_span(target: Span, at: int, source: Span, offset: int, nbytes: int) -> 
     elif not source.layout:
         move_strided(target, at, source.data + offset, nbytes, True)
     else:
-        bounce = stack(_Bounce).address
+        bounce = uninitialised(_Bounce).address
         done = 0
         while done < nbytes:
             size = min(nbytes - done, _BOUNCE_BYTES)

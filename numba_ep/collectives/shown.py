@@ -50,7 +50,9 @@ def is_small(call: Call, size: int) -> bool:
 
 
 @native(inline=True)
-def _fold(reduction: Reduction, comm: Comm, ranks: int, shown: int, offset: int, out: int, nbytes: int) -> int:
+def _fold(
+    reduction: Reduction, comm: Comm, ranks: int, shown: int, offset: int, out: int, nbytes: int
+) -> int:
     """Reduce a part of what the first ranks show. Return its address: `out`, unless it is one."""
     value = shown_by(comm, 0, shown) + offset
     for rank in range(1, ranks):
@@ -67,7 +69,12 @@ def allreduce_plainly(comm: Comm, sent: Buffer, received: Buffer, op: int) -> bo
     unusual = operand.flags & ~READ_ONLY | received.flags | received.layout.address
     unusual |= operand.nbytes ^ nbytes | operand.signature ^ received.signature
     unusual |= operand.element ^ received.element | comm.foreign
-    if unusual or op >= OPERATION_CODES or comm.size == 1 or not _reduces_quickly(nbytes, comm.size):
+    if (
+        unusual
+        or op >= OPERATION_CODES
+        or comm.size == 1
+        or not _reduces_quickly(nbytes, comm.size)
+    ):
         return False
     if not has_board(comm):
         return False

@@ -6,7 +6,7 @@ conversation each part of a buffer stays in one core's cache.
 
 from __future__ import annotations
 
-from numba_ep.buffers.spans import Span, copy_span
+from numba_ep.buffers.spans import Span, copy_span, is_scattered
 from numba_ep.engine.locks import back_off, ring
 from numba_ep.engine.state import CopyJob, Endpoint
 from numba_ep.jit.native import native
@@ -64,7 +64,7 @@ def copy_from_sibling(receiver: Endpoint, target: Span, sender: Endpoint, source
     nbytes = source.nbytes
     job = sender.job
     alone = nbytes < _SHARED_FROM or sender == receiver or not receiver.spins
-    if alone or not compare_exchange(job.taken, 0, 1):
+    if alone or is_scattered(target) or not compare_exchange(job.taken, 0, 1):
         copy_span(target, 0, source, 0, nbytes)
         return
     job.target = target

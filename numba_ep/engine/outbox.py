@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numba_ep.buffers.spans import Span
+from numba_ep.buffers.spans import Span, is_scattered
 from numba_ep.engine import network
 from numba_ep.engine.inbox import put
 from numba_ep.engine.network import NO_SLOT
@@ -15,6 +15,7 @@ from numba_ep.engine.state import (
     EAGER,
     EAGER_BYTES,
     FRAGMENT,
+    LINE,
     OFFER,
     PUSHED,
     ROUTES,
@@ -35,7 +36,8 @@ from numba_ep.jit.primitives import (
 )
 from numba_ep.kernels.tags import PULLED_PAYLOAD, PUSHED_PAYLOAD
 
-_FRAGMENT_BYTES = 16 << 10
+#: A message is cut into several fragments, so that the two sides copy at the same time.
+_SMALLEST_FRAGMENT, _LARGEST_FRAGMENT = 2 << 10, 16 << 10
 #: After this much on one route, a send over the network waits for the receiver to take it. That
 #: is how a receiver on another machine that has no room holds its senders back.
 _UNANSWERED_BYTES = 4 << 20
@@ -64,8 +66,9 @@ def _send_fragments(request: Request, inbox: Inbox) -> bool:
     header = stack(Envelope)
     header.kind = FRAGMENT
     header.token = request.partner
+    size = min(max(request.span.nbytes >> 3 & -LINE, _SMALLEST_FRAGMENT), _LARGEST_FRAGMENT)
     while request.moved < request.span.nbytes:
-        header.nbytes = min(request.span.nbytes - request.moved, _FRAGMENT_BYTES)
+        header.nbytes = min(request.span.nbytes - request.moved, size)
         if not put(inbox, header, request.span, request.moved):
             return False
         request.moved += header.nbytes
@@ -187,6 +190,8 @@ def start_send(request: Request) -> None:
         header.kind = EAGER
         header.token = request.address if synchronous else 0
     else:
-        header.kind = DIRECT if peer.process == endpoint.team.process else OFFER
+        # Scattered data is best packed by the core whose cache it is in.
+        near = peer.process == endpoint.team.process and not is_scattered(request.span)
+        header.kind = DIRECT if near else OFFER
         header.absorbable = nbytes <= ABSORB_BYTES and not synchronous
     emit(request, header.kind)

@@ -52,7 +52,8 @@ def _word_of(request: Any) -> int:
 
 @python_conversion
 def _words(requests: Any) -> Any:
-    return [*map(_word_of, requests)]
+    words = [each._word if type(each) is Request else _word_of(each) for each in requests]
+    return np.array(words, np.int64)
 
 
 @python_conversion

@@ -59,6 +59,8 @@ class Scratch(Record):
 
     python_object: int
     meminfo: int
+    #: Set by the marshaller if the argument is so large that to copy it is not brief.
+    is_large: int
     room: Annotated[Int64s, Inline(48)]
 
 
@@ -66,6 +68,7 @@ class _Target(Record):
     function: int
     arity: int
     nogil: int
+    brief: int
     keeps: int
     marshallers: Annotated[Int64s, Inline(MAX_ARGUMENTS)]
 
@@ -158,22 +161,25 @@ def _call_from_python(capsule: int, objects: Int64s, count: int) -> int:
     w = frame.words
     frame.status = 0
     done = 0
+    brief = target.brief != 0
     ok = count == target.arity
     while ok and done < count:
         scratch = frame.scratch[done]
         scratch.python_object = 0
         scratch.meminfo = 0
+        scratch.is_large = False
         if target.marshallers[done]:
             ok = attempt(frame, target.marshallers[done], objects[done], scratch, target.keeps)
             w[done] = frame.result
             ok = ok and frame.result != 0
+            brief = brief and not scratch.is_large
         else:
             w[done] = _as_integer(objects[done])
             ok = w[done] != -1 or not error_is_set()
         done += 1
     if ok:
         thread = 0
-        if target.nogil:
+        if target.nogil and not brief:
             thread = drop_gil()
             store_relaxed(_BRIDGE.baton, 0)
         ok = attempt(
@@ -221,7 +227,7 @@ def _method() -> _MethodDef:
 def _target(function: Native) -> _Target:
     target = singleton(_Target, function.symbol)
     target.function, target.arity = function.address(), len(function.hints) - 1
-    target.nogil, target.keeps = function.nogil, function.keeps
+    target.nogil, target.brief, target.keeps = function.nogil, function.brief, function.keeps
     for index, hint in enumerate(function.hints[:-1]):
         if hint in MARSHALLERS:
             target.marshallers[index] = MARSHALLERS[hint].from_python.address()

@@ -75,10 +75,11 @@ class Native(functools.partial):  # type: ignore[type-arg]
     def __init__(
         self, function: Any, *, symbol: str, inline: bool = False, lazy: bool = False,
         nogil: bool = False, keeps: bool = False, alone: bool = False,
-        raises_with_values: bool = False, raises: bool = False,
+        raises_with_values: bool = False, raises: bool = False, brief: bool = False,
     ) -> None:  # fmt: skip
         self.function, self.symbol, self.__doc__ = function, symbol, function.__doc__
         self.inline, self.lazy, self.nogil, self.keeps = inline, lazy, nogil, keeps
+        self.brief = brief
         self.raises_with_values, self.raises = raises_with_values, raises
         #: Whether each unit that calls it gets a copy.
         self.copied = inline or function.__name__.startswith("_")
@@ -177,7 +178,9 @@ class Native(functools.partial):  # type: ignore[type-arg]
     def emit(self, context: Any, builder: Any, *values: Any, after: Any = lambda: None) -> Any:
         """Emit a call with values of the declared types, then `after`, then any exception."""
         callee, sig = self.emit_address(context, builder), self.signature
-        status, result = _emit_plain_call(context, builder, callee, sig.return_type, sig.args, values)
+        status, result = _emit_plain_call(
+            context, builder, callee, sig.return_type, sig.args, values
+        )
         after()
         with cgutils.if_unlikely(builder, cgutils.true_bit if self.raises else status.is_error):
             context.call_conv.return_status_propagate(builder, status)
@@ -253,6 +256,7 @@ def native(function: Any = None, **options: Any) -> Any:
     inline: compile it into each native caller.
     lazy: native callers too load its unit only when they reach the call.
     nogil: a call from Python gives up the GIL, as whatever may wait or copy much must.
+    brief: with small buffers it seldom waits, so then it keeps the GIL, which is quicker.
     keeps: it may hold on to its buffers after it returns.
     alone: it is a unit of its own, as generated functions are.
     raises: it never returns, which lets its callers keep their values in registers.

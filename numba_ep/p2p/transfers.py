@@ -145,7 +145,7 @@ def send(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> None:
         _post_send(comm, call, peer, match, buffer)
 
 
-@native(nogil=True, keeps=True)
+@native(nogil=True, brief=True, keeps=True)
 def isend(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> int:
     """A nonblocking or persistent send."""
     comm = enter(word, call)
@@ -233,7 +233,7 @@ def receive(word: int, call: int, buffer: Buffer, source: int, tag: int, status:
         _receive_now(comm, call, buffer, source, tag, pattern_mask(comm, source, tag), status)
 
 
-@native(nogil=True, keeps=True)
+@native(nogil=True, brief=True, keeps=True)
 def ireceive(word: int, call: int, buffer: Buffer, source: int, tag: int) -> int:
     """A nonblocking or persistent receive."""
     comm = enter(word, call)
