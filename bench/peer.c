@@ -189,6 +189,8 @@ static double sample(Row *r, long n) {
   if (windowed || STARTS("i") || strstr(r->name, "_init") || STARTS("neighbor")) return LACKING;
   /* In MPICH 5.0 it hangs on wildcard receives and crashes in Sendrecv. */
   if (IS("pingpong_split") || IS("pingpong_any") || IS("ring")) return LACKING;
+  /* It also hangs when a rank runs far ahead in small rooted collectives. */
+  if (r->bytes == 8 && (IS("bcast") || IS("reduce") || STARTS("gather") || STARTS("scatter"))) return LACKING;
 #endif
   if (copy_only) return collective(r, n, r->comm);
   if (IS("pingpong") || IS("pingpong_any")) return pingpong(r, n, r->comm, r->count, MPI_DOUBLE, 0);

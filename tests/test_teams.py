@@ -123,3 +123,21 @@ def test_any_number_of_ranks_on_a_reversed_parent(launch, layouts, far):
     processes = layouts[0].count("+") + 1
     done = launch(ANY_SIZE, *layouts, processes=processes, env=network() if far else None)
     assert all(done.stdout.count(layout) >= processes for layout in layouts)
+
+
+@pytest.mark.parametrize(
+    ("start", "text"),
+    [
+        (lambda comm, a: comm.Ibcast(a, comm.rank), "has root [01] where this one has root [01]"),
+        (lambda comm, a: comm.Ibcast(a, 1 - comm.rank), "has root"),
+        (lambda comm, a: comm.Ibcast(a) if comm.rank else comm.Ibarrier(), "calls Ib.* calls Ib"),
+        (
+            lambda comm, a: comm.Iscan(ep.IN_PLACE, a, [ep.MIN, ep.MAX][comm.rank]),
+            "with M.* with M",
+        ),
+        (lambda comm, a: comm.Iallreduce(ep.IN_PLACE, a[: 9000 * comm.rank + 1]), "72008 bytes"),
+    ],
+)
+def test_nonblocking_collectives_that_disagree(start, text):
+    with pytest.raises(ep.Exception, match=text):
+        ep.run(lambda comm: start(comm, np.zeros(9001)).Wait(), endpoints=2, timeout=60)

@@ -21,6 +21,7 @@ BARRIER, ALLGATHER, ALLTOALL, NEIGHBOR_ALLGATHER, NEIGHBOR_ALLTOALL = range(8, 1
 KIND_SHIFT = 8
 #: The option of the forms in which each rank has a count of its own.
 VECTOR = 16
+PACKED_BYTES = 16
 
 FORMATS["collective"] = lambda name: call_name((name & 0xFFFFFFFF) << CALL_OPTION_BITS)
 _OTHER_CALL = problem(
@@ -64,6 +65,7 @@ class Call(Record):
     kind: int
     is_vector: int
     in_place: int
+    spans_machines: int
     rank: int
     root: int
     group: RankMap
@@ -141,11 +143,17 @@ def hash_of_terms(terms: Terms) -> int:
 
 
 @native(inline=True)
-def terms_agree(ours: Terms, theirs: Terms) -> bool:
-    """Tell whether two ranks make the same call."""
-    differ = ours.name ^ theirs.name | ours.root ^ theirs.root | ours.nbytes ^ theirs.nbytes
-    differ |= ours.op ^ theirs.op | ours.element ^ theirs.element
-    return not differ and agree(ours.signature, theirs.signature)
+def pack_terms(words: Int64s, terms: Terms) -> None:
+    """Put terms into `PACKED_BYTES`, but for the signature, which each message carries anyway."""
+    words[0] = terms.name << 32 | terms.root & 0xFFFFFFFF
+    words[1] = terms.nbytes << 16 | terms.op << 8 | terms.element
+
+
+@native
+def unpack_terms(terms: Terms, words: Int64s) -> None:
+    """The reverse of `pack_terms`."""
+    terms.name, terms.root = words[0] >> 32, words[0]
+    terms.nbytes, terms.op, terms.element = words[1] >> 16, words[1] >> 8 & 255, words[1] & 255
 
 
 @native

@@ -225,7 +225,11 @@ def reduce_scatter(circle: Circle, value: Span, work: Span) -> None:
 
 @native(inline=True)
 def _is_worth_cutting(circle: Circle, value: Span) -> bool:
-    return value.nbytes >= LARGE_BYTES and circle.schedule.reduction.commutative != 0
+    slow = circle.schedule.spans_machines != 0 and circle.level != LOCAL  # where a round costs more
+    return (
+        value.nbytes >= LARGE_BYTES << (3 if slow else 0)
+        and circle.schedule.reduction.commutative != 0
+    )
 
 
 @native
@@ -313,20 +317,32 @@ def allreduce(circle: Circle, value: Span, work: Span) -> None:
 def exscan(circle: Circle, value: Span, prefix: Span, total: Span) -> None:
     """Leave in `prefix` the reduction over the members before this one, if there are any.
 
-    Member 0 gets that over all in `total`. The three spans must be apart.
+    Member 0 gets that over all in `total`, unless that is NULL. The three spans must be apart.
     """
     schedule = circle.schedule
-    got = temporary(schedule, value.nbytes)
+    nbytes = value.nbytes
+    me = circle.me
+    needs_totals = total.address != 0 or circle.size > 2
+    running = temporary(schedule, nbytes) if needs_totals and not total else total
+    got = temporary(schedule, nbytes) if needs_totals else NULL
     step = 1
     while step < circle.size:
-        other = circle.me ^ step
-        if other < circle.size:
-            _swap(circle, other, value, got)
-            if other < circle.me and circle.me & step - 1:
-                reduce(schedule, prefix, got, prefix, 0, value.nbytes)
-            elif other < circle.me:
-                copy(schedule, prefix, 0, got, 0, value.nbytes)
-            _combine_in_order(circle, other, total, value, got)
-            value = total
+        other = me ^ step
+        goes_on = total.address != 0 or 2 * step < circle.size
+        is_first = not me & step - 1
         step *= 2
-    copy(schedule, total, 0, value, 0, value.nbytes)
+        if other >= circle.size:
+            continue
+        if goes_on or other > me:
+            send(schedule, peer_at(circle, other), value, 0, nbytes)
+        theirs = prefix if other < me and is_first else got
+        if goes_on or other < me:
+            receive(schedule, peer_at(circle, other), theirs, 0, nbytes)
+        wait(schedule)
+        if other < me and not is_first:
+            reduce(schedule, prefix, got, prefix, 0, nbytes)
+        if goes_on:
+            _combine_in_order(circle, other, running, value, theirs)
+            value = running
+    if total:
+        copy(schedule, total, 0, value, 0, nbytes)

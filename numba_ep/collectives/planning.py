@@ -14,16 +14,16 @@ from numba_ep.collectives.calls import (
     EXSCAN,
     GATHER,
     NEIGHBOR_ALLGATHER,
+    PACKED_BYTES,
     REDUCE,
     REDUCE_SCATTER,
     SCAN,
     SCATTER,
     Call,
     Side,
-    Terms,
     block_offset,
     block_size,
-    copy_terms,
+    pack_terms,
 )
 from numba_ep.collectives.circles import (
     EVERYBODY,
@@ -32,6 +32,7 @@ from numba_ep.collectives.circles import (
     Circle,
     cut,
     peer_at,
+    rank_at,
     reach,
     set_circle,
     share_out,
@@ -52,7 +53,7 @@ from numba_ep.collectives.schedule import (
 from numba_ep.engine.rankmaps import node_size
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
-from numba_ep.jit.records import Int64s, Record
+from numba_ep.jit.records import NULL, Int64s, Record
 
 #: Up to this many ranks, a root talks to each of them itself.
 _FEW_RANKS = 3
@@ -129,14 +130,14 @@ def _scan(schedule: Schedule, call: Call) -> None:
     levels = _levels(schedule, call, 0, True)
     nbytes = call.send.nbytes
     value = flattened(schedule, call.send)
-    near = temporary(schedule, nbytes)
-    far = temporary(schedule, nbytes)
-    total = value
+    far = _work_for(schedule, NULL if call.in_place else call.receive, nbytes)
+    near = total = value
     if levels.local.size > 1:
+        near = temporary(schedule, nbytes)
         total = temporary(schedule, nbytes)
         circles.exscan(levels.local, value, near, total)
     if levels.leaders.me >= 0:
-        circles.exscan(levels.leaders, total, far, temporary(schedule, nbytes))
+        circles.exscan(levels.leaders, total, far, NULL)
     prefix = near
     if call.rank > levels.local.me:  # there are processes before this one
         circles.broadcast(levels.local, far)
@@ -385,18 +386,18 @@ def _between_groups(schedule: Schedule, call: Call) -> None:
 
 @native
 def plan_check(schedule: Schedule, call: Call) -> None:
-    """Plan a comparison of terms with the next rank of the process."""
+    """Plan a comparison of terms with a rank of the process, beside the first round."""
     local = stack(Circle)
     set_circle(local, schedule, call.group, LOCAL, call.rank, 0)
     if local.size == 1:
         return
-    both = temporary(schedule, 2 * Terms.SIZE)
+    both = temporary(schedule, 2 * PACKED_BYTES)
     both.signature = 0
-    copy_terms(Terms(both.data), call.terms)
-    send(schedule, peer_at(local, local.me + 1), both, 0, Terms.SIZE)
-    receive(schedule, peer_at(local, local.me - 1), both, Terms.SIZE, Terms.SIZE)
-    wait(schedule)
-    add_step(schedule, CHECK_TERMS, both.data)
+    pack_terms(Int64s(both.data), call.terms)
+    send(schedule, peer_at(local, local.me + 1), both, 0, PACKED_BYTES)
+    step = add_step(schedule, CHECK_TERMS, peer_at(local, local.me - 1))
+    set_part(step.target, both, PACKED_BYTES, PACKED_BYTES)
+    step.source.data = rank_at(local, local.me - 1)
 
 
 @native

@@ -9,12 +9,13 @@ from numba_ep.collectives.calls import (
     NEIGHBOR_ALLGATHER,
     OTHER_SIZE,
     OTHER_TYPE,
+    PACKED_BYTES,
     Call,
     Terms,
     Trouble,
     compare_terms,
     reduces,
-    terms_agree,
+    unpack_terms,
 )
 from numba_ep.collectives.planning import plan, plan_check
 from numba_ep.collectives.schedule import (
@@ -33,11 +34,18 @@ from numba_ep.collectives.schedule import (
     free_schedule,
     new_schedule,
 )
+from numba_ep.engine.delivery import start_receive
 from numba_ep.engine.failure import abandon_call, acquire
 from numba_ep.engine.locks import unlock
-from numba_ep.engine.posting import new_compound, receive_child, send_child, start_compound
+from numba_ep.engine.posting import (
+    address_receive,
+    new_compound,
+    receive_child,
+    send_child,
+    start_compound,
+)
 from numba_ep.engine.rankmaps import hold_rank_map, release_rank_map
-from numba_ep.engine.requests import set_problem
+from numba_ep.engine.requests import new_child, set_problem
 from numba_ep.engine.state import (
     ADVANCE,
     DISPOSE,
@@ -46,12 +54,13 @@ from numba_ep.engine.state import (
     HELD,
     INACTIVE,
     PERSISTENT,
+    RECEIVE as RECEIVING,
     START,
     Comm,
     Request,
 )
 from numba_ep.jit.native import function_address, native
-from numba_ep.jit.primitives import copy_bytes, fetch_add, stack, store_relaxed
+from numba_ep.jit.primitives import copy_bytes, fetch_add, load_relaxed, stack, store_relaxed
 from numba_ep.jit.records import Atomic, Int64s
 from numba_ep.jit.system import release_meminfo
 from numba_ep.kernels.operations import Reduction, combine
@@ -64,13 +73,34 @@ _NUMBER_MASK = 2**29 - 1
 
 
 @native
-def _check_terms(request: Request, ours: Terms) -> None:
-    if not terms_agree(ours, ours[1]):  # the others cannot know, so the team has to end
-        trouble = stack(Trouble)
-        compare_terms(trouble, ours, ours[1])
-        abandon_call(
-            request.endpoint, request, trouble.problem, trouble.rank, trouble.theirs, trouble.ours
-        )
+def _check_terms(check: Request, action: int) -> int:
+    """Compare terms as soon as they have come: if they differ, the round may never end."""
+    theirs = Int64s(check.span.data)
+    ours = Int64s(check.span.data - PACKED_BYTES)
+    if load_relaxed(check.endpoint.team.failed) or (ours[0] == theirs[0] and ours[1] == theirs[1]):
+        return 0
+    trouble = stack(Trouble)
+    our_terms = stack(Terms)
+    their_terms = stack(Terms)
+    unpack_terms(our_terms, ours)
+    unpack_terms(their_terms, theirs)
+    compare_terms(trouble, our_terms, their_terms)
+    # The other ranks cannot know, so the team has to end.
+    abandon_call(
+        check.endpoint, check, trouble.problem, check.payload, trouble.theirs, trouble.ours
+    )
+    return 0
+
+
+@native
+def _receive_terms(request: Request, schedule: Schedule, step: Step) -> None:
+    check = new_child(request, RECEIVING, 0)
+    check.driver = function_address(_check_terms)  # which is called as the request is released
+    check.payload = step.source.data
+    address_receive(
+        check, schedule.context, encode_match(step.other, schedule.tag), -1, step.target
+    )
+    start_receive(check)
 
 
 @native
@@ -122,7 +152,7 @@ def _advance(request: Request, schedule: Schedule) -> bool:
         elif step.kind == REDUCE:
             combine(schedule.reduction, target.data, step.other, step.source.data, target.nbytes)
         elif step.kind == CHECK_TERMS:
-            _check_terms(request, Terms(step.other))
+            _receive_terms(request, schedule, step)
         else:
             _letter_step(request, schedule, step)
     return False
@@ -164,9 +194,10 @@ def _hold_all(schedule: Schedule, call: Call) -> None:
 
 @native
 def schedule_for(call: Call, holds: bool, checks: bool) -> Schedule:
-    """Return one rank's schedule. With `checks`, it first compares terms within the process."""
+    """Return one rank's schedule. With `checks`, it also compares terms within the process."""
     schedule = new_schedule()
     schedule.group = call.group
+    schedule.spans_machines = call.spans_machines
     schedule.signature = max(call.send.signature, call.receive.signature)
     copy_bytes(schedule.reduction.address, call.reduction.address, Reduction.SIZE)
     if not reduces(call.kind):
@@ -182,6 +213,7 @@ def schedule_for(call: Call, holds: bool, checks: bool) -> Schedule:
 @native
 def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     """Do a call by its schedule. Return its request, or 0 if it is blocking."""
+    call.spans_machines = comm.endpoint.team.lane_count
     schedule = schedule_for(call, comm.call & HELD != 0, checks)
     schedule.context = comm.id + 1
     if comm.call & PERSISTENT:

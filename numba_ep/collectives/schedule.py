@@ -43,6 +43,7 @@ class Schedule(Record):
     cursor: int
     context: int
     tag: int
+    spans_machines: int
     #: The signature of temporary buffers.
     signature: int
     #: The blocks of memory that it owns, linked by their first words.

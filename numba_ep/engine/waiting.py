@@ -129,6 +129,12 @@ def _sweep_if_due(moment: int) -> bool:
     return progressed
 
 
+@native(inline=True)
+def _patience(endpoint: Endpoint, nanoseconds: int, factor: int) -> int:
+    """A transfer in the MPI library moves only while we poll, and shows no sign of it."""
+    return nanoseconds * factor if endpoint.watched.first else nanoseconds
+
+
 @native
 def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
     waited = moment - waiter.since
@@ -137,7 +143,7 @@ def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> No
     heed_crew(endpoint.team, site)
     if waited > _SLEEP_AFTER:
         _show_blocked(waiter, endpoint, site, moment)
-    if waited < _SLEEP_AFTER or helped:
+    if waited < _patience(endpoint, _SLEEP_AFTER, 10) or helped:
         yield_core()
     elif exchange(endpoint.inbox.asleep, 1):  # else the caller looks again, now that it is set
         nap = min(waited // 8, _longest_sleep(waiter, endpoint, moment))
@@ -180,7 +186,7 @@ def linger(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
     if not waiter.since:
         waiter.since = moment
         waiter.began = waiter.began or moment
-    if endpoint.spins and moment - waiter.since < _YIELD_AFTER:
+    if endpoint.spins and moment - waiter.since < _patience(endpoint, _YIELD_AFTER, 50):
         relax()
     else:
         _without_gil(endpoint, function_address(_give_way), waiter, site, moment)
