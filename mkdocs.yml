@@ -31,4 +31,5 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
-            filters: ["!^_"]
+            heading_level: 3
+            filters: ["!^_", "!^numba_type$"]

@@ -176,5 +176,5 @@ CommBase._class_of, CommBase._plain_class = _class_of, _plain_class
 for _name in " ".join(REFUSED_METHODS.values()).split():
     if hasattr(MPI.Intracomm, _name) or hasattr(MPI.Intercomm, _name):
         setattr(Comm, _name, refused(_name))
-compile_methods(CommBase.numba_type, Cartcomm, Intercomm)
+compile_methods(CommBase.numba_type, Cartcomm, Intercomm, Graphcomm)
 COMM_NULL = Comm()

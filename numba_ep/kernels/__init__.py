@@ -9,8 +9,9 @@ from typing import Any
 from numba_ep.kernels.ranks import ROW, lookup
 from numba_ep.kernels.tags import decode_match, decode_tag, encode_match, encode_tag, match_mask
 
-#: `accumulate(op, target, source)`. It takes an `Op`, so `interface.kernels` provides it.
+# It takes an `Op`, so `interface.kernels` provides it.
 accumulate: Callable[[Any, Any, Any], None]
+"""`accumulate(op, target, source)` does `target = source op target`, element by element."""
 
 __all__ = [
     "ROW",
