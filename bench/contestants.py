@@ -29,7 +29,6 @@ LOOPBACK_TCP = {
     "OMPI_MCA_btl": "tcp,self",
 }
 ALWAYS = {
-    "OPENBLAS_NUM_THREADS": "1",  # its threads spin on a core for a while after the import
     "UCX_NET_DEVICES": "lo",
     "FI_TCP_IFACE": "lo",
     "OMPI_MCA_btl_tcp_if_include": "lo",
