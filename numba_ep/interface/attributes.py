@@ -8,20 +8,14 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.communicators.attributes import Key, Notes, delete_attribute, notes_of
+from numba_ep.communicators.attributes import notes_of
+from numba_ep.communicators.notes import Key, Keys, Notes
 from numba_ep.interface.base import CommBase, or_mpi4py, word_of
 from numba_ep.p2p.transfers import TAG_UB
 
 _LIBRARY_KEYS = MPI.IO, MPI.WTIME_IS_GLOBAL, MPI.UNIVERSE_SIZE, MPI.APPNUM, MPI.LASTUSEDCODE
 #: The library numbers them, so that one key value serves endpoints and ordinary communicators.
-_keys: dict[int, Key] = {}
-
-
-def _key(name: str, keyval: int) -> Key:
-    if keyval not in _keys:
-        text = f"{name}: {keyval} is not a key value from numba_ep's Comm.Create_keyval"
-        raise errors.Exception(MPI.ERR_KEYVAL, text)
-    return _keys[keyval]
+_keys = Keys("Comm")
 
 
 class Attributes(CommBase):
@@ -53,37 +47,35 @@ class Attributes(CommBase):
             delete_fn and (lambda comm, _, value: delete(word_of(comm), value)),
             nopython,
         )
-        _keys[keyval] = Key(copy, delete)
+        _keys.live[keyval] = Key(keyval, delete, copy)
         return keyval
 
     @classmethod
     def Free_keyval(cls, keyval: int) -> int:
         """Free a key value, and return KEYVAL_INVALID. Attributes that have it stay."""
-        _keys.pop(keyval, None)
+        _keys.live.pop(keyval, None)
         return MPI.Comm.Free_keyval(keyval)
 
     @or_mpi4py
     def Get_attr(self, keyval: int) -> Any:
         """Return an attribute, or None."""
-        attributes = self._notes("Get_attr").attributes
+        notes = self._notes("Get_attr")
         if keyval == MPI.TAG_UB:
             return TAG_UB
         if keyval in _LIBRARY_KEYS:
             return MPI.COMM_WORLD.Get_attr(keyval)
-        return attributes.get(_key("Get_attr", keyval))
+        return notes.attributes.get(_keys.find("Get_attr", keyval, notes))
 
     @or_mpi4py
     def Set_attr(self, keyval: int, attrval: Any) -> None:
         """Set an attribute. One that it replaces is deleted."""
-        attributes, key = self._notes("Set_attr").attributes, _key("Set_attr", keyval)
-        delete_attribute(self._word, key)
-        attributes[key] = attrval
+        self._notes("Set_attr").set(_keys.find("Set_attr", keyval), attrval)
 
     @or_mpi4py
     def Delete_attr(self, keyval: int) -> None:
         """Delete an attribute."""
-        self._notes("Delete_attr")
-        delete_attribute(self._word, _key("Delete_attr", keyval))
+        notes = self._notes("Delete_attr")
+        notes.delete(_keys.find("Delete_attr", keyval, notes))
 
     @or_mpi4py
     def Get_info(self) -> MPI.Info:

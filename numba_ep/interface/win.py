@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,8 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
-from numba_ep.interface.base import word_of as comm_word
+from numba_ep.communicators.notes import Key, Keys
+from numba_ep.interface.base import comm_word
 from numba_ep.interface.group import Group
 from numba_ep.interface.scope import refused
 from numba_ep.interface.win_access import Accesses, Synchronisation
@@ -43,8 +43,7 @@ _HINTS = {
     "alloc_shared_noncontig": "false",
 }
 _view_bytes = array_viewer(np.dtype(np.uint8), writable=True)
-#: For each key that `Create_keyval` has made: its `delete_fn`.
-_deleters: dict[int, Callable[..., Any] | None] = {}
+_keys = Keys("Win")
 
 
 def _word_of(win: Any) -> int:
@@ -269,15 +268,19 @@ class Win(Accesses, Synchronisation):
         cls, copy_fn: Any = None, delete_fn: Any = None, nopython: bool = False
     ) -> int:
         """Make a key for attributes. `delete_fn(win, keyval, value)` is called as one goes."""
+
+        def delete(word: int, value: Any) -> None:
+            if delete_fn is not None:
+                delete_fn(wrap(Win, word), keyval, value)
+
         keyval = MPI.Win.Create_keyval()
-        _deleters[keyval] = delete_fn
+        _keys.live[keyval] = Key(keyval, delete)
         return keyval
 
     @classmethod
     def Free_keyval(cls, keyval: int) -> int:
         """Free a key, and return `KEYVAL_INVALID`. Attributes that have it stay until deleted."""
-        _check_keyval("Free_keyval", keyval)
-        del _deleters[keyval]
+        del _keys.live[_keys.find("Win.Free_keyval", keyval).keyval]
         return MPI.KEYVAL_INVALID  # the library keeps the number, so that no later key gets it
 
     def Get_attr(self, keyval: int) -> Any:
@@ -285,35 +288,20 @@ class Win(Accesses, Synchronisation):
         keys = MPI.WIN_BASE, MPI.WIN_SIZE, MPI.WIN_DISP_UNIT, MPI.WIN_CREATE_FLAVOR, MPI.WIN_MODEL
         if keyval in keys:
             return (*self.attrs, self.flavor, self.model)[keys.index(keyval)]
-        attributes = notes_of(self._word).attributes
-        if keyval in attributes:
-            return attributes[keyval][0]
-        _check_keyval("Get_attr", keyval)
-        return None
+        notes = notes_of(self._word)
+        return notes.attributes.get(_keys.find("Win.Get_attr", keyval, notes))
 
     def Set_attr(self, keyval: int, attrval: Any) -> None:
         """Set an attribute, after deleting any that it replaces."""
-        _check_keyval("Set_attr", keyval)
-        notes, delete = notes_of(self._word), _deleters[keyval] or (lambda *args: None)
-        notes.delete_attribute(keyval)
-        notes.attributes[keyval] = attrval, functools.partial(delete, self, keyval, attrval)
+        notes_of(self._word).set(_keys.find("Win.Set_attr", keyval), attrval)
 
     def Delete_attr(self, keyval: int) -> None:
         """Delete an attribute."""
         notes = notes_of(self._word)
-        if keyval not in notes.attributes:
-            _check_keyval("Delete_attr", keyval)
-        notes.delete_attribute(keyval)
+        notes.delete(_keys.find("Win.Delete_attr", keyval, notes))
 
     Create_errhandler, Call_errhandler = refused("Create_errhandler"), refused("Call_errhandler")
     Get_errhandler, Set_errhandler = refused("Get_errhandler"), refused("Set_errhandler")
-
-
-def _check_keyval(name: str, keyval: int) -> None:
-    if keyval not in _deleters:
-        raise errors.Exception(
-            MPI.ERR_KEYVAL, f"Win.{name}: {keyval} is no key from numba_ep's Win.Create_keyval"
-        )
 
 
 Win.numba_type = new_word_type(

@@ -1,11 +1,8 @@
-"""What Python keeps for a window, which ends with it however it is freed."""
+"""A window's `Notes` and its demand for progress, which end with it however it is freed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
-
+from numba_ep.communicators.notes import Notes
 from numba_ep.engine import background
 from numba_ep.errors import call
 from numba_ep.jit.callbacks import callback
@@ -13,24 +10,6 @@ from numba_ep.jit.native import native
 from numba_ep.windows.state import enter_window
 
 _NOTES = call("Win")
-
-
-@dataclass
-class Notes:
-    """One rank's name, hints and attributes."""
-
-    name: str = ""
-    hints: dict[str, str] = field(default_factory=dict)
-    #: By key: the value, and what to call when it is deleted.
-    attributes: dict[int, tuple[Any, Callable[[], Any]]] = field(default_factory=dict)
-
-    def delete_attribute(self, key: int) -> None:
-        """Delete an attribute, if it is set and its function does not raise."""
-        if key in self.attributes:
-            self.attributes[key][1]()
-            del self.attributes[key]
-
-
 _notes: dict[int, Notes] = {}
 
 
@@ -43,7 +22,7 @@ def mark_noted(word: int) -> None:
 def notes_of(word: int) -> Notes:
     """Return a window's notes."""
     mark_noted(word)
-    return _notes.setdefault(word, Notes())
+    return _notes.setdefault(word, Notes(word))
 
 
 @callback
@@ -56,10 +35,8 @@ def demand_progress(word: int) -> int:
 
 @callback
 def delete_attributes(word: int) -> int:
-    """Delete a window's attributes, the newest first."""
-    notes = _notes[word]
-    for key in reversed(list(notes.attributes)):
-        notes.delete_attribute(key)
+    """Delete a window's attributes."""
+    _notes[word].delete_all()
     return 0
 
 
