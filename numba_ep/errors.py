@@ -18,7 +18,7 @@ from numba_ep.jit.native import native
 from numba_ep.jit.records import Int32, Record
 
 
-class Exception(MPI.Exception):  # noqa: A001 - mpi4py's name
+class Exception(MPI.Exception):  # mpi4py's name
     """An error in an MPI call. `Get_error_class()` tells which kind."""
 
     def __new__(cls, code: int = MPI.ERR_OTHER, text: str = "") -> Any:

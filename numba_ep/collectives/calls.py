@@ -7,7 +7,7 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, agree
-from numba_ep.buffers.spans import Span, set_part
+from numba_ep.buffers.spans import Span
 from numba_ep.engine.state import Neighbours, RankMap
 from numba_ep.errors import CALL_OPTION_BITS, FORMATS, Site, call_name, problem
 from numba_ep.jit.native import native
@@ -107,12 +107,6 @@ def block_offset(side: Side, index: int) -> int:
 def block_size(side: Side, index: int) -> int:
     """Return the bytes of a block."""
     return side.table[2 * index + 1] if side.table else side.size
-
-
-@native(inline=True)
-def set_block(block: Span, side: Side, index: int) -> None:
-    """Describe one block of a side."""
-    set_part(block, side, block_offset(side, index), block_size(side, index))
 
 
 @native(inline=True)

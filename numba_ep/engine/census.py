@@ -38,7 +38,7 @@ class Census(NamedTuple):
 
 
 def _tasks() -> set[int]:
-    return {int(task) for task in os.listdir("/proc/self/task")} - {threading.get_native_id()}  # noqa: PTH208
+    return {int(task) for task in os.listdir("/proc/self/task")} - {threading.get_native_id()}
 
 
 def _is_asleep(task: int | None) -> bool:

@@ -98,7 +98,7 @@ def _update(operation: str) -> Any:
 
 load_acquire, load_relaxed = _load("acquire"), _load("monotonic")
 store_release, store_relaxed = _store("release"), _store("monotonic")
-fetch_add, fetch_and, fetch_or, exchange = map(_update, ("add", "and", "or", "xchg"))
+fetch_add, exchange = _update("add"), _update("xchg")
 
 
 @primitive(types.boolean)
@@ -128,17 +128,14 @@ def relax(context: Any, builder: Any, kinds: Any) -> None:
     builder.asm(ir.FunctionType(ir.VoidType(), []), hint, "~{memory}", [], side_effect=True)
 
 
-def _prefetch(for_writing: int) -> Any:
-    def prefetch(context: Any, builder: Any, kinds: Any, address: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [POINTER, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        pointer = builder.inttoptr(address, POINTER)
-        builder.call(function, [pointer, _INT(for_writing), _INT(3), _INT(1)])
-
-    return primitive(types.none)(prefetch)
-
-
-prefetch_to_read, prefetch_to_write = _prefetch(0), _prefetch(1)
+@primitive(types.none)
+def prefetch_to_write(context: Any, builder: Any, kinds: Any, address: Any) -> None:
+    """Ask for the cache line of an address, ahead of a store."""
+    kind = ir.FunctionType(ir.VoidType(), [POINTER, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    to_write, into_every_cache, is_data = _INT(1), _INT(3), _INT(1)
+    pointer = builder.inttoptr(address, POINTER)
+    builder.call(function, [pointer, to_write, into_every_cache, is_data])
 
 
 @primitive(types.int64)

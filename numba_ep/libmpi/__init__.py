@@ -83,7 +83,6 @@ class _Handles(Record):
     world_rank: int
     world_size: int
     request_null: int
-    message_null: int
     info_null: int
     in_place: int
 
@@ -92,7 +91,6 @@ HANDLES = singleton(_Handles, "handles")
 HANDLES.byte = handle_of(MPI.BYTE)
 HANDLES.comm_null = handle_of(MPI.COMM_NULL)
 HANDLES.request_null = handle_of(MPI.REQUEST_NULL)
-HANDLES.message_null = handle_of(MPI.MESSAGE_NULL)
 HANDLES.info_null = handle_of(MPI.INFO_NULL)
 HANDLES.in_place = ctypes.c_int64(int(MPI.IN_PLACE)).value
 HANDLES.comm_self = handle_of(MPI.COMM_SELF)
