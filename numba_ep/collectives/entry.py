@@ -118,7 +118,7 @@ def _as_part_of_call(
 
 @native
 def barrier_within(comm: Comm) -> None:
-    """A barrier, as a part of the call in progress. So are the next four."""
+    """A barrier. Like all `_within` functions, it is a part of the call in progress."""
     _as_part_of_call(comm, _BARRIER, NULL, NULL, 0, 0)
 
 

@@ -7,7 +7,7 @@ from mpi4py import MPI
 from numba_ep.buffers.buffer import Words
 from numba_ep.communicators import library
 from numba_ep.communicators.duplication import duplicate
-from numba_ep.communicators.library import adopted, c_ints, handle_of
+from numba_ep.communicators.library import adopted, c_ints, word_or_null
 from numba_ep.communicators.queries import require_intra
 from numba_ep.communicators.splitting import split_within
 from numba_ep.communicators.tiling import Grid, cell_of, stride_of
@@ -120,13 +120,13 @@ def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
     _describe(comm, grid, dims, periods)
     if comm.foreign:
         made = stack(Int64s)
-        return handle_of(adopted(comm, _ask_library(comm, dims, periods, reorder, made), made))
+        return word_or_null(adopted(comm, _ask_library(comm, dims, periods, reorder, made), made))
     group = comm.context.group
     moves = reorder != 0 and group.nodes > 1
     if grid.cells == comm.size and not moves:
         return _lay_grid(duplicate(comm), grid, Int64s(0))
     if comm.rank >= grid.cells:
-        return handle_of(split_within(comm, UNDEFINED, 0))
+        return word_or_null(split_within(comm, UNDEFINED, 0))
     cell = cell_of(grid, group, comm.rank) if moves else comm.rank
     return _lay_grid(split_within(comm, 0, cell), grid, Int64s(0))
 
@@ -154,7 +154,7 @@ def sub_grid(word: int, remain: Words) -> int:
         flags, made = c_ints(remain), stack(Int64s)
         code = library.cart_sub(comm.handle, flags, made)
         free(flags)
-        return handle_of(adopted(comm, code, made))
+        return word_or_null(adopted(comm, code, made))
     corner = comm.rank
     for axis in range(grid.ndims):
         if remain.items[axis]:

@@ -38,8 +38,8 @@ def adopted(comm: Comm, code: int, handle: Int64s) -> Comm:
 
 
 @native(inline=True)
-def handle_of(comm: Comm) -> int:
-    """Return the handle of a communicator that may be NULL."""
+def word_or_null(comm: Comm) -> int:
+    """Return our handle for a communicator, or 0 for NULL."""
     return comm.word if comm else 0
 
 

@@ -18,7 +18,7 @@ from numba_ep.communicators.contexts import (
     side_of,
 )
 from numba_ep.communicators.groups import Group, library_group, rank_in, subgroup_of
-from numba_ep.communicators.library import adopted, handle_of
+from numba_ep.communicators.library import adopted, word_or_null
 from numba_ep.communicators.queries import require_intra
 from numba_ep.engine.comms import enter, new_comm
 from numba_ep.engine.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
@@ -149,8 +149,8 @@ def split(word: int, color: int, key: int) -> int:
         fail(comm, _BAD_COLOR, color)
     if comm.foreign:
         made = stack(Int64s)
-        return handle_of(adopted(comm, library.comm_split(comm.handle, color, key, made), made))
-    return handle_of(split_within(comm, color, key))
+        return word_or_null(adopted(comm, library.comm_split(comm.handle, color, key, made), made))
+    return word_or_null(split_within(comm, color, key))
 
 
 @native(nogil=True)
@@ -160,7 +160,7 @@ def split_type(word: int, kind: int, key: int, info: int) -> int:
     if comm.foreign:
         made = stack(Int64s)
         code = library.comm_split_type(comm.handle, kind, key, info or HANDLES.info_null, made)
-        return handle_of(adopted(comm, code, made))
+        return word_or_null(adopted(comm, code, made))
     color = UNDEFINED
     if kind == _SHARED:
         color = 0
@@ -168,7 +168,7 @@ def split_type(word: int, kind: int, key: int, info: int) -> int:
             color += 1
     elif kind not in (UNDEFINED, _GUIDED, _UNGUIDED, _RESOURCE_GUIDED):
         fail(comm, _BAD_TYPE, kind)
-    return handle_of(split_within(comm, color, key))
+    return word_or_null(split_within(comm, color, key))
 
 
 @native
@@ -181,7 +181,7 @@ def _create_in_library(comm: Comm, group: Group, tag: int) -> int:
     else:
         code = library.comm_create_group(comm.handle, members[0], tag, made)
     library.group_free(members)
-    return handle_of(adopted(comm, code, made))
+    return word_or_null(adopted(comm, code, made))
 
 
 @native(nogil=True)
@@ -195,7 +195,7 @@ def create(word: int, group_word: int) -> int:
     color = UNDEFINED
     if rank != UNDEFINED:
         color = 0 if comm.is_inter else group.ranks.rows[0].endpoint
-    return handle_of(split_within(comm, color, rank))
+    return word_or_null(split_within(comm, color, rank))
 
 
 @native

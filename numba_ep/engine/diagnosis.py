@@ -19,7 +19,7 @@ from numba_ep.engine import census, reports
 from numba_ep.engine.crews import Crew
 from numba_ep.engine.failure import STUCK, fail_team
 from numba_ep.engine.rounds import Rounds
-from numba_ep.engine.state import Endpoint, Team
+from numba_ep.engine.state import Endpoint, Team, endpoints_of
 from numba_ep.jit.callbacks import callback
 
 #: How often a wait checks in, and how often a team is looked at.
@@ -158,7 +158,7 @@ def _stuck_waits(team: Team) -> dict[int, _Wait]:
     """Return the team's circle, once all of its waits have looked again and found nothing."""
     known, waits = _watches[team], _circle(team)
     teams = {wait.team for wait in waits.values()}
-    endpoints = [each.endpoints[index] for each in teams for index in range(each.count)]
+    endpoints = [endpoint for each in teams for endpoint in endpoints_of(each)]
     sight = waits, sum(endpoint.activity for endpoint in endpoints)
     checks = {thread: _check_ins[thread].number for thread in waits}
     if sight != known.sight:
@@ -203,7 +203,7 @@ def _describe(team: Team, free: set[int], otherwise: str) -> list[str]:
     states = {
         index: "has returned" if run and index not in run.live else otherwise for index in free
     }
-    return [reports.describe(team.endpoints[i], states.get(i)) for i in range(team.count)]
+    return [reports.describe(each, states.get(each.index)) for each in endpoints_of(team)]
 
 
 def _condemn(teams: list[Team], lines: list[str]) -> None:
@@ -222,7 +222,7 @@ def _condemn_stuck(team: Team, waits: dict[int, _Wait], cause: str) -> None:
 
 
 def _condemn_late(team: Team, cause: str) -> None:
-    free = {index for index in range(team.count) if not reports.is_waiting(team.endpoints[index])}
+    free = {each.index for each in endpoints_of(team) if not reports.is_waiting(each)}
     _condemn([team], [cause, *_describe(team, free, "is not blocked")])
 
 

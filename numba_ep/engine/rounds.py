@@ -12,7 +12,7 @@ from collections.abc import Hashable
 import numpy as np
 from mpi4py import MPI
 
-from numba_ep.engine.state import Team
+from numba_ep.engine.state import Team, endpoints_of
 
 _QUIET_ROUNDS = 2
 
@@ -42,7 +42,7 @@ class Rounds:
 
     def join(self, waits: Hashable, *, has_left: bool = False, is_starved: bool = False) -> None:
         """Join the next round, with whatever identifies this process's waits."""
-        endpoints = [self._team.endpoints[index] for index in range(self._team.count)]
+        endpoints = endpoints_of(self._team)
         state = waits, sum(endpoint.activity for endpoint in endpoints)
         in_library = self._team.pokes.value or any(each.watched_count for each in endpoints)
         on_the_way = sum(each.envelopes_sent - each.envelopes_received for each in endpoints)

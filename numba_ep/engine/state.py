@@ -318,6 +318,11 @@ class Team(Site):
     next: Team
 
 
+def endpoints_of(team: Team) -> list[Endpoint]:
+    """Return a team's endpoints in this process, for Python."""
+    return [team.endpoints[index] for index in range(team.count)]
+
+
 class RankMap(Record):
     """The ranks of a group, shared by all that use it in this process. It never changes."""
 

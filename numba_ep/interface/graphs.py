@@ -1,4 +1,4 @@
-"""Graph and distributed-graph topologies. They are made and queried from Python only."""
+"""Graph and distributed-graph topologies. Only Python makes them, or sees all of one."""
 
 from __future__ import annotations
 

@@ -39,8 +39,8 @@ def _word_of(message: Any) -> int:
 class Message(Handle):
     """A message that only this handle can receive. Receiving makes it null."""
 
-    #: The size of its pickle, if a lowercase probe found it.
     __slots__ = ("_nbytes",)
+    #: The size of its pickle, if a lowercase probe found it.
     _nbytes: int | None
 
     def __init__(self, message: Message | None = None) -> None:

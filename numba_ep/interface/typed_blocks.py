@@ -34,7 +34,7 @@ def _in_bytes(spec: Any) -> Any:
 
 
 def _exchange(comm: CommBase, name: str, form: int, sendbuf: Any, recvbuf: Any) -> Any:
-    kind = calls.NEIGHBOR_ALLTOALL if "eighbor" in name else calls.ALLTOALL
+    kind = calls.NEIGHBOR_ALLTOALL if "neighbor" in name.lower() else calls.ALLTOALL
     call = errors.call(name, kind << calls.KIND_SHIFT | calls.VECTOR | form)
     if comm._library:
         request = getattr(comm._library, name)(sendbuf, recvbuf)

@@ -14,7 +14,7 @@ from mpi4py import MPI
 from numba_ep import errors, libmpi
 from numba_ep.engine.progress import sweep
 from numba_ep.engine.rounds import Rounds
-from numba_ep.engine.state import PROCESS, Endpoint, Inbox, Peer, Team
+from numba_ep.engine.state import PROCESS, Endpoint, Inbox, Peer, Team, endpoints_of
 from numba_ep.engine.teams import new_team, open_team, unfinished_transfers
 from numba_ep.engine.waiting import SPINS
 from numba_ep.jit.records import Int64s
@@ -139,7 +139,7 @@ class Wiring:
 
     def _drain_network(self, processes: MPI.Intracomm) -> None:
         """Go on until two counts in a row find nothing on its way, so no lane keeps a message."""
-        endpoints = [self.team.endpoints[index] for index in range(self.team.count)]
+        endpoints = endpoints_of(self.team)
         previous = None
         while True:
             sweep()

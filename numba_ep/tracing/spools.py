@@ -21,7 +21,7 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.engine.state import Endpoint, Team
+from numba_ep.engine.state import Endpoint, Team, endpoints_of
 from numba_ep.jit.callbacks import callback
 from numba_ep.passthrough.comms import LIBRARY
 from numba_ep.tracing.timeline import Timeline
@@ -99,7 +99,7 @@ def open_tracks(team: Team, parent: MPI.Comm) -> None:
     world.Free()
     with _guard:
         if team.count:
-            endpoints = [team.endpoints[index] for index in range(team.count)]
+            endpoints = endpoints_of(team)
             _open(team, endpoints, hash((members, _made[members])), endpoints[0].id)
         _made.update([members, "teams"])
 

@@ -95,6 +95,18 @@ def graphs(comm):
     return seen, comm.Graph_map([1, 2, 3, 4], [1, 0, 3, 2])
 
 
+def _on_a_graph(run, comm):
+    graph = comm.Create_graph([2, 3, 4, 6], [1, 3, 0, 3, 0, 2])
+    seen = run(graph)
+    graph.Free()
+    return seen
+
+
+@case(driver=_on_a_graph, derived=False)
+def own_neighbors(graph):
+    return graph.neighbors, graph.nneighbors
+
+
 @case(compiled=False)
 def distributed_graphs(comm):
     rank, seen = comm.rank, []

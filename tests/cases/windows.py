@@ -309,6 +309,18 @@ def attributes_and_names(comm):
     return seen, deleted, MPI.Win.Free_keyval(key)
 
 
+@case(oracle=False, compiled=False, derived=False, layouts=("threads",))
+def attributes_outlive_their_keys(comm):
+    deleted = []
+    for owner in (allocate(comm, 1)[0], comm.Dup()):
+        key = owner.Create_keyval(delete_fn=lambda _, key, value: deleted.append(value))
+        owner.Set_attr(key, "kept")
+        owner.Free_keyval(key)
+        assert owner.Get_attr(key) == "kept"
+        owner.Free()
+    assert deleted == ["kept", "kept"]
+
+
 @case(oracle=False, driver=on_both_flavors(3000), layouts=(*ENDPOINTS, "passthrough"))
 def strided_views(comm, win, memory):
     right = neighbours(comm)[1]
