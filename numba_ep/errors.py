@@ -41,7 +41,7 @@ class Exception(MPI.Exception):  # mpi4py's name
         """Return the text of the error."""
         return str(self)
 
-    error_string = property(Get_error_string)  # type: ignore[assignment]
+    error_string = property(Get_error_string)
 
 
 class EndpointFailed(Exception):

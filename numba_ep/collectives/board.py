@@ -97,7 +97,7 @@ def find_board(comm: Comm) -> int:
         board = _new_board(comm, shared)
         if not compare_exchange(context.board, 0, board):
             free(board)
-    return load_acquire(context.board)  # type: ignore[no-any-return]
+    return load_acquire(context.board)
 
 
 @native(inline=True)
@@ -148,7 +148,7 @@ def _await(comm: Comm, word: Atomic) -> int:
     while True:
         found = load_acquire(word)  # pairs with the stores of flags below
         if not (found ^ comm.meetings) & _STAMP_MASK:
-            return found  # type: ignore[no-any-return]
+            return found
         relax()
         spins -= SPINS_PER_RELAX
         if spins < 0:

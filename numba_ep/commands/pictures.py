@@ -32,7 +32,7 @@ def draw_timeline(trace: Trace, first: float, last: float) -> Figure:
             if call.start <= last and call.start + call.duration >= first:
                 bars[call.name].setdefault(row, []).append((call.start, call.duration))
                 totals[call.name] += call.duration
-    colours = itertools.cycle(colormaps["tab10"].colors)  # type: ignore[attr-defined]
+    colours = itertools.cycle(colormaps["tab10"].colors)
     for name, colour in zip(sorted(totals, key=lambda name: -totals[name]), colours):
         for index, (row, spans) in enumerate(bars[name].items()):
             label = None if index else name

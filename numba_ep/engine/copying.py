@@ -30,7 +30,7 @@ _END_MASK = 2**32 - 1
 @native(inline=True)
 def has_chunks(job: CopyJob) -> bool:
     """Tell whether there is a part of a copy to take."""
-    return load_relaxed(job.unclaimed) != 0  # type: ignore[no-any-return]
+    return load_relaxed(job.unclaimed) != 0
 
 
 @native

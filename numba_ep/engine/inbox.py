@@ -97,7 +97,7 @@ def reserve(inbox: Inbox, nbytes: int) -> int:
                 continue
             store_release(inbox.known_head, head)
         if compare_exchange(inbox.tail, tail, after):
-            return tail  # type: ignore[no-any-return]
+            return tail
 
 
 @native(inline=True)

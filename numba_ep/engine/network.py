@@ -66,7 +66,7 @@ def _is_complete(endpoint: Endpoint, mpi: int) -> bool:
     results = stack(_Results)
     results.handle = mpi
     _check(endpoint, _test(results.address + 8, results, stack(Status)))
-    return results.flag != 0  # type: ignore[no-any-return]
+    return results.flag != 0
 
 
 @native
@@ -141,7 +141,7 @@ def take_slot(endpoint: Endpoint, kind: int) -> int:
     if slot == 1 << SLOT_BITS:
         return NO_SLOT
     endpoint.slots[kind] |= 1 << slot
-    return encode_tag(endpoint.index, kind, slot)  # type: ignore[no-any-return]
+    return encode_tag(endpoint.index, kind, slot)
 
 
 @native(inline=True)

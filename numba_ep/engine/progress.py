@@ -170,4 +170,4 @@ def sweep() -> bool:
     unlock(PROCESS.lock)
     if not succeeded:
         rethrow(outcome)
-    return outcome.result != 0  # type: ignore[no-any-return]
+    return outcome.result != 0

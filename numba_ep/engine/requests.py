@@ -43,7 +43,7 @@ def obtain(endpoint: Endpoint, nbytes: int) -> int:
     address = try_allocate(nbytes + 1)
     if not address:
         abandon(endpoint, _NO_MEMORY, nbytes)
-    return address  # type: ignore[no-any-return]
+    return address
 
 
 @native(inline=True)

@@ -116,7 +116,7 @@ class CommBase(Handle):
     def rank_map(self) -> np.ndarray[Any, Any]:
         """A read-only row for each rank that messages go to, with `process` and `local_rank`."""
         ranks = RankMap(queries.rank_map_of(self._word))
-        return _view_rows(ranks.owner, ranks.rows.address, ranks.size)  # type: ignore[no-any-return]
+        return _view_rows(ranks.owner, ranks.rows.address, ranks.size)
 
 
 CommBase.numba_type = new_word_type(

@@ -73,7 +73,7 @@ class Derivation(CommBase):
     def Dup(self, info: MPI.Info | None = None) -> Self:
         """Return a communicator with the same ranks and topology, and a context of its own."""
         word = duplication.dup(self._word, _info_handle(info))
-        return _as_duplicate(wrap(CommBase, word), self, info)  # type: ignore[no-any-return]
+        return _as_duplicate(wrap(CommBase, word), self, info)
 
     @method
     def Clone(self) -> Self:
@@ -148,11 +148,11 @@ class Derivation(CommBase):
     @property
     def handle(self) -> int:
         """The library's handle of an ordinary communicator."""
-        return self._ordinary("handle").handle  # type: ignore[no-any-return]
+        return self._ordinary("handle").handle
 
     def py2f(self) -> int:
         """Return the Fortran handle of an ordinary communicator."""
-        return self._ordinary("py2f").py2f()  # type: ignore[no-any-return]
+        return self._ordinary("py2f").py2f()
 
     @classmethod
     def fromhandle(cls, handle: int) -> Any:

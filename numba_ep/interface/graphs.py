@@ -63,7 +63,7 @@ def make_graph(comm: Any, index: _Numbers, edges: _Numbers) -> int:
     if new:
         mine = targets[[0, *ends][comm.rank] : ends[comm.rank]]
         set_topology(new._word, MPI.GRAPH, mine, mine, [*ends, *targets])  # type: ignore[arg-type]
-    return new._word  # type: ignore[no-any-return]
+    return new._word
 
 
 def make_adjacent(
@@ -82,7 +82,7 @@ def make_adjacent(
     set_topology(new._word, MPI.DIST_GRAPH, incoming, outgoing, details)  # type: ignore[arg-type]
     if info:
         new.Set_info(info)
-    return new._word  # type: ignore[no-any-return]
+    return new._word
 
 
 def make_distributed(

@@ -94,7 +94,7 @@ class Message(Handle):
         status: Status | None = None,
     ) -> Message:  # fmt: skip
         """`Probe`, for an object."""
-        return cls._measured(cls.Probe, comm, source, tag, status)  # type: ignore[no-any-return]
+        return cls._measured(cls.Probe, comm, source, tag, status)
 
     @classmethod
     def iprobe(
@@ -102,7 +102,7 @@ class Message(Handle):
         status: Status | None = None,
     ) -> Message | None:  # fmt: skip
         """`Iprobe`, for an object."""
-        return cls._measured(cls.Iprobe, comm, source, tag, status)  # type: ignore[no-any-return]
+        return cls._measured(cls.Iprobe, comm, source, tag, status)
 
     def irecv(self) -> Request:
         """Start a `recv`."""

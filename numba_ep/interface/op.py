@@ -43,7 +43,7 @@ def _adopted(handle: int, commutative: bool) -> int:
         MPI.Op.fromhandle(handle).Reduce_local([left, datatype], [inout, datatype])
 
     word = user_ops.new_python_op(id(function), commutative)
-    user_ops.UserOp(int(user_ops.find_op(word, 0))).handle = handle  # type: ignore[call-overload]
+    user_ops.UserOp(int(user_ops.find_op(word, 0))).handle = handle
     return word
 
 

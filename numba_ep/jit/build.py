@@ -74,7 +74,7 @@ def compiling() -> Iterator[None]:
 def kernel(function: F) -> F:
     """`njit`, also under `NUMBA_DISABLE_JIT`, where native code still has to call the function."""
     with compiling():
-        return njit(function, nogil=True, no_cfunc_wrapper=True)  # type: ignore[no-any-return]
+        return njit(function, nogil=True, no_cfunc_wrapper=True)
 
 
 def _loosen_constants(code: Any) -> None:

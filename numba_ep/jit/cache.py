@@ -171,7 +171,7 @@ def cached(name: str, module: str, make: Callable[[], T]) -> T:
         start = time.perf_counter()
         value = _make_in_turn(folder / file, name, make) if folder else make()
         _Notice.add(time.perf_counter() - start, folder)
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _make_in_turn(path: Path, name: str, make: Callable[[], Any]) -> Any:

@@ -112,4 +112,4 @@ def object_at(address: int) -> Any:
 
 def callback(function: F) -> F:
     """Make a Python function from integers to an integer, for native code to call."""
-    return primitive(types.int64)(register_callback(function))  # type: ignore[no-any-return]
+    return primitive(types.int64)(register_callback(function))

@@ -57,7 +57,7 @@ class WordType(types.Type, hooks.Ours):
         return word_type, (self.name,)
 
     def __repr__(self) -> str:
-        return self.name  # type: ignore[no-any-return]
+        return self.name
 
 
 class _WordModel(models.PrimitiveModel):
@@ -89,15 +89,15 @@ def new_word_type(
         typeof_impl.register(cls)(lambda value, context: kind)
     kind.classes, kind.live = classes, live
     _compare_by(kind, live)
-    return kind  # type: ignore[no-any-return]
+    return kind
 
 
 def _compare_by(kind: WordType, live: Any) -> None:
     def same(a: Any, b: Any) -> bool:
-        return a._word == b._word  # type: ignore[no-any-return]
+        return a._word == b._word
 
     def same_live(a: Any, b: Any) -> bool:
-        return live(a._word) == live(b._word)  # type: ignore[no-any-return]
+        return live(a._word) == live(b._word)
 
     def differ(a: Any, b: Any) -> bool:
         return not a == b
@@ -199,7 +199,7 @@ class Handle(metaclass=CompiledClass):
             return NotImplemented
         live = kind.live or int
         try:
-            return live(self._word) == live(kind.to_word(other))  # type: ignore[no-any-return]
+            return live(self._word) == live(kind.to_word(other))
         except TypeError:  # one of mpi4py's that has no word
             return False
 
@@ -223,7 +223,7 @@ def wrap(cls: type[T], word: int) -> T:
 
 def rebuild(cls: type[T], word: int) -> T:
     """As `wrap`, where the word decides the subclass."""
-    return cls._from_word(word)  # type: ignore[attr-defined,no-any-return]
+    return cls._from_word(word)  # type: ignore[attr-defined]
 
 
 def _instance_of(cls: Any, word: Any) -> Any:
@@ -258,7 +258,7 @@ def python_conversion(function: F) -> F:
             context.nrt.incref(builder, kinds[0], value)
         return value
 
-    return primitive(lambda kind, *others: kind, function, widen=False)(emit)  # type: ignore[no-any-return]
+    return primitive(lambda kind, *others: kind, function, widen=False)(emit)
 
 
 def method(function: F) -> F:

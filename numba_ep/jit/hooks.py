@@ -106,7 +106,7 @@ def watch_parallel_loops(watch: LoopWatch) -> None:
         if any(map(_is_ours, sig.args)):
             body.library._reload_init.add(cache.STAMP)
         if cache.STAMP not in body.library._reload_init:
-            return launch(lowerer, body, shapes, sig, *args)  # type: ignore[no-any-return]
+            return launch(lowerer, body, shapes, sig, *args)
         context, builder = lowerer.context, lowerer.builder
         crew = allocate_on_stack(builder, watch.crew_class)
         for worker_side in (watch.enter, watch.leave):  # load them now: a chunk has no way to fail

@@ -60,7 +60,7 @@ class Marshaller(typing.Protocol):
 MARSHALLERS: dict[type, Marshaller] = {}
 
 
-class Native(functools.partial):  # type: ignore[type-arg]
+class Native(functools.partial):
     """A native function. Being a `partial` lets Python reach it with no frame in between."""
 
     #: Set by `bridge`: makes the builtin function through which Python calls a native.
@@ -116,7 +116,7 @@ class Native(functools.partial):  # type: ignore[type-arg]
             def generic(self, args: Any, kws: Any) -> Any:
                 return None if kws else native._accept(self.context, args)
 
-        _Typing.native = self  # type: ignore[attr-defined]
+        _Typing.native = self
         return _NativeType(_Typing)
 
     def _accept(self, context: Any, args: Any) -> Any:

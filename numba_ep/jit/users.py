@@ -16,7 +16,7 @@ def address_function(dispatcher: Any, arity: int) -> Any:
     compiled = dispatcher.overloads[words]
 
     def address() -> int:
-        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)  # type: ignore[no-any-return]
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
     def emit(context: Any, builder: Any, kinds: Any) -> Any:
         context.add_linking_libs([compiled.library])

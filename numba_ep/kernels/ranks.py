@@ -36,4 +36,4 @@ def lookup(rank_map: Any, rank: int) -> tuple[int, int]:
 @kernel
 def endpoint_of(rank_map: Any, rank: int) -> int:
     """Return the team's rank for a rank."""
-    return rank_map[rank]["endpoint"]  # type: ignore[no-any-return]
+    return rank_map[rank]["endpoint"]

@@ -122,7 +122,7 @@ def load_reducer(operation: int, element: int) -> int:
         return 0
     lacking = (dtype["value"] if dtype.names else dtype).char in "egG"
     function: Any = reduce_with_numpy if lacking else _compiled_reducer(name, element)
-    return function.address()  # type: ignore[no-any-return]
+    return function.address()
 
 
 _make_reducer = callback(load_reducer)
@@ -152,4 +152,4 @@ def reducer(operation: int, element: int) -> int:
     if not address:
         address = _make_reducer(operation, element)
         store_release(entry, address)
-    return address  # type: ignore[no-any-return]
+    return address

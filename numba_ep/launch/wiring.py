@@ -79,7 +79,7 @@ class Wiring:
 
     def _connect(self, parent: Any, machine: Any, settings: Settings, share: bool) -> None:
         def from_all(comm: Any, value: Any) -> list[Any]:
-            return comm.allgather(value) if machine else [value]  # type: ignore[no-any-return]
+            return comm.allgather(value) if machine else [value]
 
         cores = frozenset(os.sched_getaffinity(0))
         neighbours, their_cores = zip(*from_all(machine, (parent.rank, cores)))
@@ -101,7 +101,7 @@ class Wiring:
             rows = peers[firsts[process] : firsts[process + 1]]
             rows["inbox"] = base + Inbox.SIZE * np.arange(len(rows))
 
-        team = self.team = Team(int(new_team()))  # type: ignore[call-overload]
+        team = self.team = Team(int(new_team()))
         team.rank, team.count, team.size = -1, count, len(peers)
         team.process, team.processes = parent.rank, parent.size
         team.endpoints = Endpoint(self._zeroed(count * Endpoint.SIZE))

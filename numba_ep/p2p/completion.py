@@ -234,7 +234,7 @@ def complete_any(requests: Words, call: int, status: int) -> int:
     if not count:
         return NONE
     complete_one(requests.items[found[0]], call, status)
-    return found[0]  # type: ignore[no-any-return]
+    return found[0]
 
 
 @native(nogil=True)

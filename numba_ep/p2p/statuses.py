@@ -75,7 +75,7 @@ def elements_in(status: int, datatype: int) -> int:
     """`Status.Get_elements`."""
     count = stack(Int64s)
     _get_elements(status, LIBRARY_TYPES.handles[datatype & INDEX_MASK], count)
-    return count[0]  # type: ignore[no-any-return]
+    return count[0]
 
 
 @native
@@ -83,7 +83,7 @@ def bytes_in(status: int) -> int:
     """Return the size of the message that a status describes."""
     nbytes = stack(Int64s)
     _get_elements(status, HANDLES.byte, nbytes)
-    return nbytes[0]  # type: ignore[no-any-return]
+    return nbytes[0]
 
 
 @native
@@ -106,7 +106,7 @@ def is_cancelled(status: int) -> bool:
     """`Status.Is_cancelled`."""
     flag = stack(Int64s)
     _test_cancelled(status, flag)
-    return flag[0] != 0  # type: ignore[no-any-return]
+    return flag[0] != 0
 
 
 @native

@@ -71,7 +71,7 @@ def word_of(mpi_comm: MPI.Comm) -> int:
     with _guard:
         word = mpi_comm.Get_attr(_keyval())
         if word is None:
-            comm = Comm(int(blank_comm(LIBRARY, _WRAP)))  # type: ignore[call-overload]
+            comm = Comm(int(blank_comm(LIBRARY, _WRAP)))
             comm.foreign, comm.is_inter = True, mpi_comm.is_inter
             comm.handle, comm.rank, comm.size = (
                 libmpi.handle_of(mpi_comm),
@@ -83,7 +83,7 @@ def word_of(mpi_comm: MPI.Comm) -> int:
                 _copy_topology(comm.word, _CLASSES[mpi_comm.topology](mpi_comm))
             word = comm.word
             mpi_comm.Set_attr(_keyval(), word)
-    return word  # type: ignore[no-any-return]
+    return word
 
 
 def mpi_comm_of(word: int) -> Any:

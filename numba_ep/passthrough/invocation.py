@@ -172,7 +172,7 @@ def _drive(request: Request, action: int) -> int:
             set_problem(request, LIBRARY_ERROR, code)
         elif flag[0]:
             _copy_stages(stages, True)
-        return code | flag[0] != 0  # type: ignore[no-any-return]
+        return code | flag[0] != 0
     if action == START:
         _copy_stages(stages, False)
         code = _start(handle)

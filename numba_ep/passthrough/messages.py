@@ -92,7 +92,7 @@ def pass_probe(comm: Comm, waits: bool, claims: bool, source: int, tag: int, sta
         code = call_c(call.function.entry, source, tag, comm.handle, flag, second, status)
     check_mpi(comm, code)
     if not flag[0] or not claims:
-        return flag[0] != 0  # type: ignore[no-any-return]
+        return flag[0] != 0
     lock(LIBRARY.lock)
     message = new_request(LIBRARY, comm, POLLED, 0)
     unlock(LIBRARY.lock)

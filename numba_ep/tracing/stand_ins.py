@@ -59,7 +59,7 @@ def _parameters(entry: Native) -> dict[str, Any]:
 def _own_call(entry: Native) -> int:
     """Return the call that an entry names, or 0."""
     values = map(entry.function.__globals__.get, entry.function.__code__.co_names)
-    return next(filter(is_call, values), 0)  # type: ignore[return-value]
+    return next(filter(is_call, values), 0)
 
 
 def _is_entry(entry: Native) -> bool:

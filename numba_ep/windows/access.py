@@ -131,7 +131,7 @@ def _has_attached(win: Window, rank: int, start: int, nbytes: int) -> bool:
     set_span(reply, answer.address, 8)
     send_order(win, rank, question, stack(Span), reply, 0)
     drain(win, target.pending)
-    return answer[0] != 0  # type: ignore[no-any-return]
+    return answer[0] != 0
 
 
 @native

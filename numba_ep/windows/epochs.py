@@ -169,7 +169,7 @@ def end_exposure(word: int, call: int, waits: bool) -> bool:
             pass_call(win, NO_RANK, 0, 0, 0, 0)
         else:
             pass_call(win, NO_RANK, 2, win.handle, flag.address, 0)
-        return flag[0] != 0  # type: ignore[no-any-return]
+        return flag[0] != 0
     request = win.exposure
     if not request:
         fail(win, _NOT_POSTED)

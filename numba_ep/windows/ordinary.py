@@ -54,14 +54,14 @@ def word_of(mpi_win: MPI.Win) -> int:
         word = mpi_win.Get_attr(_keyval())
         if word is None:
             address = blank_window(_WRAP, mpi_win.group_rank, mpi_win.group_size, mpi_win.flavor)
-            win = Window(int(address))  # type: ignore[call-overload]
+            win = Window(int(address))
             win.handle, win.model = libmpi.handle_of(mpi_win), mpi_win.model
             own = win.targets[win.rank]
             own.base, own.size, own.unit = mpi_win.attrs
             word = win.word
             WRAPPED[word] = mpi_win
             mpi_win.Set_attr(_keyval(), word)
-    return word  # type: ignore[no-any-return]
+    return word
 
 
 @callback

@@ -78,7 +78,7 @@ def _map(nbytes: int, flags: int, descriptor: int) -> int:
     mapping = _Mapping(owned_memory(segment))
     mapping.start = start
     mapping.nbytes = nbytes
-    return segment  # type: ignore[no-any-return]
+    return segment
 
 
 @native

@@ -33,7 +33,7 @@ def _count(word: Atomic, mode: int) -> int:
     while True:
         old = load_relaxed(word)
         if compare_exchange(word, old, old + step & (_LOW | _HIGH)):
-            return old  # type: ignore[no-any-return]
+            return old
 
 
 @native
@@ -62,4 +62,4 @@ def leave(win: Window, guard: Guard, mode: int) -> bool:
         for rank in range(win.size):
             if win.targets[rank].guard:
                 ring(win.team.peers[win.comm.peers[rank].endpoint].inbox)
-    return load_relaxed(guard.far_waiters) != 0  # type: ignore[no-any-return]
+    return load_relaxed(guard.far_waiters) != 0
