@@ -64,6 +64,10 @@ class BadIndex(Exception, IndexError):
     """An index outside a sequence."""
 
 
+class BadCode(Exception, KeyError, ValueError):
+    """A type code that names no datatype, for which mpi4py raises `KeyError`."""
+
+
 class BadBuffer(Exception, BufferError, ValueError):
     """A buffer that cannot be written, for which mpi4py raises `BufferError`."""
 

@@ -1,28 +1,52 @@
-"""Which of mpi4py's tests are outside numba_ep's scope, and why. mpi4py_suite.py runs the rest."""
+"""Which of mpi4py's tests are outside numba_ep's scope, and why. mpi4py_suite.py runs the rest.
+
+A pattern matches a module or `module.class.test`, without the leading "test_". A test of something
+in scope is never listed, even where numba_ep differs on purpose: it counts as a failure.
+"""
 
 from fnmatch import fnmatchcase
 
 #: The suite repeats its tests for each kind of array. The other kinds are GPU and DLPack buffers.
-ARRAY_BACKENDS = "array", "numpy"
-#: For each reason, patterns for a module or for `module.class.test`, without the first "test_".
+ARRAY_BACKENDS = "ArrayArray", "ArrayNumPy"
 EXCLUDED = {
-    "MPI-IO": "file io",
-    "spawning and connecting": "spawn dynproc",
-    "sessions": "session",
+    "MPI-IO": "file io subclass.TestMyFile.* objmodel.*.testSafeFreeCreated",
+    "spawning and connecting": "spawn dynproc *.testGetParent *.testDisconnect",
+    "sessions": "session exceptions.TestExcSession* *CreateFromGroup*",
     "fault tolerance": "ulfm",
-    "error handlers": "errhandler",
+    "error handlers": "errhandler *Errhandler*",
     "partitioned communication": "p2p_buf_part",
-    "derived datatypes": "datatype pack",
-    "raw C handles": "handle cffi ctypes",
-    "the mpi4py package itself, not the interface of mpi4py.MPI": (
-        "doc mpiabi mpiapi package toplevel util_*"
+    "GPU and DLPack buffers": "msgspec.*DLPack* msgspec.*CAIBuf* msgspec.*CuPy* msgspec.*Numba*",
+    "derived datatypes": (
+        "datatype pack attributes.TestDatatypeAttr* msgspec.TestMessageVectorW.testMessageBottom"
+    ),
+    "raw C handles": (
+        "handle cffi ctypes objmodel.*.test*Handle* objmodel.*.testAddressOf objmodel.*.testSizeOf "
+        "objmodel.*.testCAPI p2p_buf.*.testConstructor grequest.*.testConstructor"
+    ),
+    "COMM_WORLD and COMM_SELF as global constants": (
+        "comm.TestCommSelf.testPickle comm.TestCommWorld.testPickle exceptions.*.testFreeSelf "
+        "objmodel.*.testSafeFreeConstant"
+    ),
+    "mpi4py's package and internals, not the interface of mpi4py.MPI": (
+        "doc mpiabi mpiapi package toplevel util_* p2p_obj.*.testCommLock"
     ),
 }
+#: These change what a process has only one of, and wait for no other rank.
+_IN_TURN = (
+    "errorcode.* objmodel.*.testReduce op.*.testPickle* p2p_obj.*.testRecvObjArg "
+    "subclass.*.testPickle"
+)
+
+
+def _matches(name, patterns):
+    return any(fnmatchcase(name, f"test_{pattern}") for pattern in patterns.split())
 
 
 def exclusion(name):
     """Return why a module or a test is out of scope, or None."""
-    for reason, patterns in EXCLUDED.items():
-        if any(fnmatchcase(name, f"test_{pattern}") for pattern in patterns.split()):
-            return reason
-    return None
+    return next((why for why, patterns in EXCLUDED.items() if _matches(name, patterns)), None)
+
+
+def takes_turns(name):
+    """Tell whether the endpoints of a process must run a test one after the other."""
+    return _matches(name, _IN_TURN)

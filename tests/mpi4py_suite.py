@@ -13,16 +13,47 @@ import json
 import os
 import sys
 import tempfile
+import threading
 import types
 import unittest
 from pathlib import Path
 
 import harness
-from mpi4py_scope import ARRAY_BACKENDS, exclusion
+from mpi4py_scope import ARRAY_BACKENDS, exclusion, takes_turns
 
 REQUIRED = 0.98
 #: After so long, a blocked call fails its test. A test that polls for ever ends its launch.
 BLOCKED_SECONDS, TEST_SECONDS = 20, 300
+_turn = threading.Lock()
+
+
+class Streams(threading.local):
+    """`sys` for the suite's capture of stderr, and the stderr that follows it in each thread."""
+
+    stderr, platform, modules = sys.stderr, sys.platform, sys.modules
+
+    def write(self, text):
+        return self.stderr.write(text)
+
+    def flush(self):
+        self.stderr.flush()
+
+
+def adapt():
+    """Let tests in scope get past what they do, in passing, that is out of scope."""
+    from mpi4py import MPI
+
+    import numba_ep
+
+    sys.stderr = Streams()
+    for cls in (numba_ep.Comm, numba_ep.Win):  # fixtures ask for exceptions, which we always raise
+        cls.Get_errhandler = lambda self: MPI.COMM_SELF.Get_errhandler()
+        cls.Set_errhandler = lambda self, handler: None
+    numba_ep.Comm.py2f = lambda self: -1  # which tells the suite that there is no such handle
+
+
+def no_file(*args):
+    raise NotImplementedError
 
 
 class Copy:
@@ -40,12 +71,15 @@ class Copy:
         vars(stand_in).update({name: getattr(numba_ep, name) for name in numba_ep.__all__})
         stand_in.COMM_WORLD, stand_in.COMM_SELF = world, world.Split(world.rank)
         world.name, stand_in.COMM_SELF.name = "MPI_COMM_WORLD", "MPI_COMM_SELF"
+        stand_in.Exception = mpi4py.MPI.Exception  # the base of ours, which Info and Datatype raise
+        stand_in.File = type("File", (mpi4py.MPI.File,), {"Open": no_file})
         package = types.ModuleType("mpi4py")
         vars(package).update(vars(mpi4py), MPI=stand_in)
         self.modules = {"mpi4py": package}
         self.module("mpitestutil").import_MPI = lambda: stand_in
+        self.module("mpitestutil").sys = sys.stderr
         backends = self.module("arrayimpl").ArrayBackends
-        backends[:] = [each for each in backends if each.backend in ARRAY_BACKENDS]
+        backends[:] = [each for each in backends if each.__name__ in ARRAY_BACKENDS]
 
     def _import(self, name, scope=None, local=None, names=(), level=0):
         if name in ("cupy", "numba"):  # the suite wants them for GPU arrays only
@@ -59,7 +93,6 @@ class Copy:
             module = self.modules[name] = types.ModuleType(name)
             module.__file__ = str(self.directory / f"{name}.py")
             module.__builtins__ = {**vars(builtins), "__import__": self._import}
-            sys.modules.setdefault(name, module)  # where pickle looks for its classes
             exec(compiled(module.__file__), vars(module))
         return self.modules[name]
 
@@ -68,12 +101,25 @@ class Copy:
         return [test.id() for tests in classes for test in tests]
 
     def run(self, name):
-        """Return whether the test was skipped, and the traceback if it failed."""
+        """Return why the test was skipped, and its traceback. Either may be empty."""
         module, cls, method = name.split(".")
         result = unittest.TestResult()
         result.failfast = True
-        unittest.TestSuite([getattr(self.module(module), cls)(method)]).run(result)
-        return bool(result.skipped), "".join(text for _, text in result.errors + result.failures)
+        test = getattr(self.module(module), cls)(method)
+        if takes_turns(name):
+            setattr(test, method, self._in_turn(getattr(test, method), module))
+        unittest.TestSuite([test]).run(result)
+        skips = [reason or "no reason" for _, reason in result.skipped]
+        return "".join(skips[:1]), "".join(text for _, text in result.errors + result.failures)
+
+    def _in_turn(self, function, module):
+        @functools.wraps(function)
+        def alone():
+            with _turn:
+                sys.modules[module] = self.module(module)  # where pickle looks for its functions
+                function()
+
+        return alone
 
 
 @functools.cache
@@ -96,7 +142,7 @@ class Session:
 
 def read_log(path):
     """Return each test's outcome and detail. A later line replaces an earlier one."""
-    return {name: rest for name, *rest in map(json.loads, path.read_text().splitlines())}
+    return {name: tuple(rest) for name, *rest in map(json.loads, path.read_text().splitlines())}
 
 
 def work(options):
@@ -111,6 +157,7 @@ def work(options):
             with options.log.open("a") as log:
                 print(json.dumps(line), file=log)
 
+    adapt()
     session = Session(directory, options.endpoints)
     modules = [path.stem for path in sorted(directory.glob("test_*.py"))]
     for module in (module for module in modules if not exclusion(module)):
@@ -121,11 +168,11 @@ def work(options):
                 record(name, "excluded", exclusion(name))
                 continue
             record(name, "failed", "The launch ended during this test.")
-            faulthandler.dump_traceback_later(TEST_SECONDS, exit=True)
+            faulthandler.dump_traceback_later(TEST_SECONDS, exit=True, file=sys.__stderr__)
             results = [each for part in world.allgather(session.run(name)) for each in part]
             trace = "".join(f"rank {i}: {text}" for i, (_, text) in enumerate(results) if text)
-            skipped = all(skipped for skipped, _ in results)
-            record(name, "failed" if trace else "skipped" if skipped else "passed", trace)
+            skip = min(reason for reason, _ in results)
+            record(name, "failed" if trace else "skipped" if skip else "passed", trace or skip)
             if trace:  # the old team may have calls pending, so it cannot be freed
                 session = Session(directory, options.endpoints)
     world.Barrier()
@@ -138,7 +185,7 @@ def supervise(options, log):
     while True:
         before = len(read_log(log))
         job = harness.launch(
-            Path(__file__), *sys.argv[1:], "--worker", "--log", str(log),
+            Path(__file__), *sys.argv[1:], "--worker", "--log", log, cwd=Path.cwd(),
             processes=options.processes, timeout=3600, check=False,
         )  # fmt: skip
         if job.returncode == 0:
@@ -153,12 +200,11 @@ def report(outcomes):
     for name, (outcome, detail) in outcomes.items():
         if outcome == "failed":
             print(f"FAILED {name}\n{detail}")
-    reasons = [detail for outcome, detail in outcomes.values() if outcome == "excluded"]
-    for reason, count in collections.Counter(reasons).most_common():
-        print(f"{count:4} excluded, besides whole modules: {reason}")
+    for (outcome, reason), count in sorted(collections.Counter(outcomes.values()).items()):
+        if outcome in ("excluded", "skipped"):
+            print(f"{count:4} {outcome}: {reason}")
     counts = collections.Counter(outcome for outcome, _ in outcomes.values())
     passed, in_scope = counts["passed"], counts["passed"] + counts["failed"]
-    print(f"{counts['skipped']:4} skipped by the suite itself")
     print(f"{passed} passed / {in_scope} in scope")
     return passed >= max(1, REQUIRED * in_scope)
 

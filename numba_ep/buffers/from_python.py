@@ -150,8 +150,8 @@ def _normalise(spec: Any) -> tuple[Any, ...]:
     ]
     kept = []
     for index, numbers in enumerate((counts, displacements)):
-        if isinstance(numbers, int | np.integer):
-            words[2 + index] = int(numbers)
+        if isinstance(numbers, int) or getattr(numbers, "ndim", None) == 0:
+            words[2 + index] = operator.index(numbers)
         elif numbers is not None:
             kept.append(to_words(numbers))
             words[4 + 2 * index : 6 + 2 * index] = kept[-1].ctypes.data, len(kept[-1])

@@ -9,7 +9,7 @@ from mpi4py import MPI
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import SPECIFIED, Buffer, agree, narrow
 from numba_ep.buffers.spans import pack, unpack
-from numba_ep.engine.pools import CAPACITY, find, give_back, new_pool, take
+from numba_ep.engine.pools import CAPACITY, find, find_short, give_back, new_pool, take
 from numba_ep.errors import BadValue, Site, call, fail, fail_call, problem
 from numba_ep.jit.bridge import share_object
 from numba_ep.jit.callbacks import callback, object_at
@@ -56,6 +56,12 @@ def find_op(word: int, call: int) -> UserOp:
 def live_op(word: int) -> int:
     """Return an operation's word, or 0 if it is stale."""
     return word if word < OPERATION_CODES or find(_OPS, UserOp.SIZE, word) else 0
+
+
+@native
+def op_from_int(short: int) -> int:
+    """Return the handle of a user's operation, given its low bits, or 0."""
+    return find_short(_OPS, UserOp.SIZE, short)
 
 
 @native

@@ -11,7 +11,7 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep.engine.current import current_word
-from numba_ep.errors import call
+from numba_ep.errors import BadBuffer, call
 from numba_ep.interface.base import CommBase
 from numba_ep.interface.request import Grequest, Request
 from numba_ep.p2p.control import flush_buffered
@@ -34,10 +34,16 @@ def _flush_later(flush: Any) -> Request:
     return request
 
 
+def _attach(key: int, buf: Any) -> None:
+    if buf is not None and buf is not MPI.BUFFER_AUTOMATIC and memoryview(buf).readonly:
+        raise BadBuffer(MPI.ERR_BUFFER, "Attach_buffer: the buffer is read-only")
+    _attached[key] = buf
+
+
 def Attach_buffer(buf: Any) -> None:
     """Provide room for buffered sends."""
     if word := current_word():
-        _attached[-word] = buf
+        _attach(-word, buf)
     else:
         MPI.Attach_buffer(buf)
 
@@ -75,7 +81,7 @@ class Buffering(CommBase):
         if self._library:
             self._library.Attach_buffer(buf)
         else:
-            _attached[self._word] = buf
+            _attach(self._word, buf)
 
     def Detach_buffer(self) -> Any:
         """Wait until the buffered sends are delivered, and return what was attached."""

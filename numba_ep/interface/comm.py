@@ -7,6 +7,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from numba_ep import errors
 from numba_ep.communicators import bridges, grids, groups, queries, splitting
 from numba_ep.interface import graphs
 from numba_ep.interface.attributes import Attributes
@@ -40,7 +41,12 @@ class Comm(
 
     def __new__(cls, comm: Any = None) -> Any:
         word = 0 if comm is None else word_of(comm)
-        return wrap(_class_of(word) if cls is Comm else cls, word)
+        actual = _class_of(word)
+        wanted = next(base for base in cls.__mro__ if base.__module__ == __name__)
+        if actual is not Comm and not issubclass(actual, wanted):
+            text = f"{cls.__name__}: the communicator is of another kind, {actual.__name__}"
+            raise errors.BadType(MPI.ERR_COMM, text)
+        return wrap(actual if cls is Comm else cls, word)
 
 
 class Intracomm(Comm, Scans, ObjectScans):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -55,8 +55,8 @@ class Group(Handle):
 
     __slots__ = ()
 
-    def __init__(self, group: Any = None) -> None:
-        self._word = 0 if group is None else _word_of(group)
+    def __new__(cls, group: Any = None) -> Self:
+        return wrap(cls, 0 if group is None else _word_of(group))
 
     @method
     def __bool__(self) -> bool:

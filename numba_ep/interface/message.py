@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from mpi4py import MPI
 
@@ -11,9 +11,17 @@ from numba_ep.interface.base import CommBase
 from numba_ep.interface.pickling import Letter, library_room
 from numba_ep.interface.request import Request
 from numba_ep.interface.status import Status, status_address
-from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
+from numba_ep.jit.handles import (
+    Handle,
+    compile_methods,
+    method,
+    new_word_type,
+    python_conversion,
+    wrap,
+)
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG
 from numba_ep.p2p.completion import WAITS
+from numba_ep.p2p.control import request_from_int, request_to_int
 from numba_ep.p2p.probes import (
     CLAIMS,
     NO_PROC,
@@ -36,6 +44,14 @@ def _word_of(message: Any) -> int:
     raise TypeError(f"expected one of numba_ep's messages, not {message!r}")
 
 
+@python_conversion
+def _spend(message: Message) -> Message:
+    """All messages from PROC_NULL have one handle, which stays live."""
+    if message._word == NO_PROC and message is not MESSAGE_NO_PROC:
+        message._word = 0
+    return message
+
+
 class Message(Handle):
     """A message that only this handle can receive. Receiving makes it null."""
 
@@ -43,9 +59,10 @@ class Message(Handle):
     #: The size of its pickle, if a lowercase probe found it.
     _nbytes: int | None
 
-    def __init__(self, message: Message | None = None) -> None:
-        self._word = 0 if message is None else _word_of(message)
+    def __new__(cls, message: Message | None = None) -> Self:
+        self = wrap(cls, 0 if message is None else _word_of(message))
         self._nbytes = getattr(message, "_nbytes", None)
+        return self
 
     @method
     def __bool__(self) -> bool:
@@ -74,11 +91,14 @@ class Message(Handle):
     def Recv(self, buf: Any, status: Status | None = None) -> None:
         """Receive it into a buffer."""
         receive_message(self._word, _RECV, buf, status_address(status))
+        _spend(self)
 
     @method
     def Irecv(self, buf: Any) -> Request:
         """Start a `Recv`."""
-        return wrap(Request, receive_message(self._word, _IRECV, buf, 0))
+        request = wrap(Request, receive_message(self._word, _IRECV, buf, 0))
+        _spend(self)
+        return request
 
     @classmethod
     def _measured(cls, claim: Any, comm: CommBase, source: int, tag: int, status: Any) -> Any:
@@ -112,6 +132,7 @@ class Message(Handle):
             room, call = Letter(), _IRECV | GROWS
         request = wrap(Request, receive_message(self._word, call, room, 0))
         request._room = room
+        _spend(self)
         return request
 
     def recv(self, status: Status | None = None) -> Any:
@@ -119,7 +140,17 @@ class Message(Handle):
         return self.irecv().wait(status)
 
     def free(self) -> None:
-        """Do nothing: a message ends by being received."""
+        """Null a message from PROC_NULL. Any other ends by being received."""
+        _spend(self)
+
+    def toint(self) -> int:
+        """Return an integer of 32 bits that stands for the message in this process."""
+        return NO_PROC if self._word == NO_PROC else request_to_int(self._word)
+
+    @classmethod
+    def fromint(cls, arg: int) -> Message:
+        """Return the message for what `toint` gave."""
+        return wrap(Message, NO_PROC if arg == NO_PROC else request_from_int(arg))
 
 
 Message.numba_type = new_word_type(

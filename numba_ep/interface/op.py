@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -14,6 +14,7 @@ from numba.extending import is_jitted
 from numba_ep import errors
 from numba_ep.buffers.from_compiled import datatype_type
 from numba_ep.collectives import user_ops
+from numba_ep.engine.pools import SHORT_MASK
 from numba_ep.jit.handles import (
     CompiledClass,
     Handle,
@@ -89,9 +90,15 @@ class Op(Handle, metaclass=_OpClass):
     __slots__ = ("_function",)
     _function: Any
 
-    def __init__(self, op: Any = None) -> None:
-        self._word = 0 if op is None else _word_of(op)
+    def __new__(cls, op: Any = None) -> Self:
+        self = wrap(cls, 0 if op is None else _word_of(op))
         self._function = getattr(op, "_function", None)
+        return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self and getattr(self, "_function", None):
+            return type(self).Create, (self._function, self.is_commutative)
+        return super().__reduce__()
 
     @classmethod
     def _from_word(cls, word: int) -> Any:
@@ -144,6 +151,17 @@ class Op(Handle, metaclass=_OpClass):
         return bool(user_ops.is_commutative(self._word))
 
     is_commutative = property(Is_commutative)
+
+    def toint(self) -> int:
+        """Return an integer of 32 bits that stands for the operation in this process."""
+        word = user_ops.live_op(self._word)
+        # Negative, because the library's numbers for the predefined ones are not.
+        return _PREDEFINED[word].toint() if word < len(_PREDEFINED) else -1 - (word & SHORT_MASK)
+
+    @classmethod
+    def fromint(cls, arg: int) -> Any:
+        """Return the operation for what `toint` gave."""
+        return cls._from_word(user_ops.op_from_int(-1 - arg)) if arg < 0 else MPI.Op.fromint(arg)
 
     @property
     @method

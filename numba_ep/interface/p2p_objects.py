@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from numba_ep.engine.state import BUFFERED, GROWS, HELD, SYNCHRONOUS
@@ -64,6 +65,8 @@ class PointToPointObjects(PointToPoint):
         status: Status | None = None,
     ) -> Any:  # fmt: skip
         """Receive an object of any size. `buf` is not needed."""
+        if buf is not None:
+            warnings.warn("recv needs no buffer, and `buf` is deprecated", stacklevel=2)
         if library_handle(self._word):
             return self.mprobe(source, tag).recv(status)
         letter = Letter()

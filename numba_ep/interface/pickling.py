@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -40,6 +40,12 @@ class Letter(np.ndarray[Any, Any]):
             free_memory(self.item(0))
 
 
+class Outcome(NamedTuple):
+    """Takes the place of a buffer in a `Grequest`, whose object is not pickled."""
+
+    item: Any
+
+
 def library_room(buf: Any) -> Any:
     """Return the buffer for `irecv` on an ordinary communicator, given a buffer, a size or None."""
     if buf is None or isinstance(buf, int | np.integer):
@@ -49,6 +55,8 @@ def library_room(buf: Any) -> Any:
 
 def open_received(room: Any, status: MPI.Status) -> Any:
     """Return the object that a complete `irecv` got, or None if `room` is."""
+    if isinstance(room, Outcome):
+        return room.item
     if room is None or status.Is_cancelled():
         return None
     return room.open() if isinstance(room, Letter) else loads(room[: status.count])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
 
 from numba_ep import libmpi
-from numba_ep.errors import call
-from numba_ep.interface.pickling import open_received
+from numba_ep.errors import BadType, call
+from numba_ep.interface.pickling import Outcome, open_received
 from numba_ep.interface.status import Status, status_address
 from numba_ep.jit.handles import (
     Handle,
@@ -61,9 +61,27 @@ def _addresses(statuses: Any, count: int) -> Any:
     """As in mpi4py, a list of statuses that is too short grows."""
     if statuses is None:
         return None
-    if len(statuses) < count:
+    if isinstance(statuses, list):
         statuses += [Status() for _ in range(count - len(statuses))]
-    return [*map(status_address, statuses)]
+    return [*map(status_address, statuses)] + [0] * (count - len(statuses))
+
+
+@python_conversion
+def _length(statuses: Any) -> Any:
+    return 0 if statuses is None else len(statuses)
+
+
+@python_conversion
+def _trim(statuses: Any, length: Any, count: int) -> Any:
+    """Take back what a list has grown by, beyond the `count` statuses that were filled."""
+    if isinstance(statuses, list):
+        del statuses[max(length, count) :]
+    return statuses
+
+
+def _growing(statuses: Any) -> list[Status]:
+    """The lowercase calls need a status for each object."""
+    return statuses if isinstance(statuses, list) else list(statuses or ())
 
 
 class Request(Handle):
@@ -72,13 +90,17 @@ class Request(Handle):
     __slots__ = ("_library", "_room")
     #: mpi4py's request, if this one stands for it.
     _library: Any
-    #: For `irecv`: where the pickle lands.
+    #: For `irecv`: where the pickle lands. For `Grequest.complete`: its object.
     _room: Any
 
-    def __init__(self, request: Request | None = None) -> None:
-        self._word = 0 if request is None else _word_of(request)
+    def __new__(cls, request: Request | None = None) -> Self:
+        self = wrap(cls, 0 if request is None else _word_of(request))
         self._library = getattr(request, "_library", None)
         self._room = getattr(request, "_room", None)
+        is_live = self._word and self  # so that importing compiles nothing
+        if is_live and issubclass(cls, Grequest if control.is_persistent(self._word) else Prequest):
+            raise BadType(MPI.ERR_REQUEST, f"{cls.__name__}: the request is of another kind")
+        return self
 
     @classmethod
     def _from_word(cls, word: int) -> Any:
@@ -155,7 +177,9 @@ class Request(Handle):
     @allocating_method
     def _some(cls, requests: Any, call: int, statuses: Any) -> list[int] | None:
         found = np.empty(len(requests), np.int64)
+        length = _length(statuses)
         count = complete_some(_words(requests), call, _addresses(statuses, len(requests)), found)
+        _trim(statuses, length, count)
         return None if count == NONE else [int(index) for index in found[:count]]
 
     @classmethod
@@ -198,6 +222,15 @@ class Request(Handle):
         if control.live_request(self._word):
             control.free_request(self._word, _FREE)
 
+    def toint(self) -> int:
+        """Return an integer of 32 bits that stands for the request in this process."""
+        return control.request_to_int(self._word)
+
+    @classmethod
+    def fromint(cls, arg: int) -> Request:
+        """Return the request for what `toint` gave."""
+        return cls._from_word(control.request_from_int(arg))  # type: ignore[no-any-return]
+
     def _open(self, status: Status) -> Any:
         room, self._room = getattr(self, "_room", None), None
         return open_received(room, status)
@@ -218,7 +251,7 @@ class Request(Handle):
         cls, requests: Sequence[Request], statuses: list[Status] | None = None
     ) -> list[Any]:
         """`Waitall`, and return the objects."""
-        statuses = [] if statuses is None else statuses
+        statuses = _growing(statuses)
         cls.Waitall(requests, statuses)
         return _opened(requests, range(len(requests)), statuses)
 
@@ -227,7 +260,7 @@ class Request(Handle):
         cls, requests: Sequence[Request], statuses: list[Status] | None = None
     ) -> tuple[bool, list[Any] | None]:
         """`Testall`, and return the flag and the objects."""
-        statuses = [] if statuses is None else statuses
+        statuses = _growing(statuses)
         if not cls.Testall(requests, statuses):
             return False, None
         return True, _opened(requests, range(len(requests)), statuses)
@@ -252,7 +285,7 @@ class Request(Handle):
 
     @classmethod
     def _some_objects(cls, requests: Any, call: int, statuses: Any) -> tuple[Any, Any]:
-        statuses = [] if statuses is None else statuses
+        statuses = _growing(statuses)
         indices = cls._some(requests, call, statuses)
         return indices, None if indices is None else _opened(requests, indices, statuses)
 
@@ -319,7 +352,10 @@ class Grequest(Request):
         """Say that the work is done."""
         (self._library or MPI.Grequest()).Complete()
 
-    complete = Complete
+    def complete(self, obj: Any = None) -> None:
+        """`Complete`, with an object for `wait` or `test` to return."""
+        self._room = Outcome(obj)
+        self.Complete()
 
 
 def adopt(library: MPI.Request, call: int) -> Any:

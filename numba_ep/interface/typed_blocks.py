@@ -26,6 +26,10 @@ def _in_bytes(spec: Any) -> Any:
     counts, displacements = numbers[0] if len(numbers) == 1 else numbers or (None, None)
     if counts is None and displacements is None:
         counts, displacements = [1] * len(datatypes), [0] * len(datatypes)
+    if data is MPI.BOTTOM and (counts is None or displacements is None):
+        raise errors.BadValue(MPI.ERR_ARG, "BOTTOM needs both counts and displacements")
+    if counts is None:
+        counts = [1] * len(datatypes)
     if len(counts) != len(datatypes):
         raise errors.BadValue(MPI.ERR_ARG, f"{len(counts)} counts have {len(datatypes)} datatypes")
     for datatype in datatypes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -107,8 +107,8 @@ class Win(Accesses, Synchronisation):
 
     __slots__ = ()
 
-    def __init__(self, win: Any = None) -> None:
-        self._word = 0 if win is None else _word_of(win)
+    def __new__(cls, win: Any = None) -> Self:
+        return wrap(cls, 0 if win is None else _word_of(win))
 
     @property
     def _library(self) -> MPI.Win | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -203,10 +204,18 @@ class Handle(metaclass=CompiledClass):
         except TypeError:  # one of mpi4py's that has no word
             return False
 
-    def __copy__(self) -> Self:
-        return wrap(type(self), self._word)
+    def _constant_name(self) -> str | None:
+        """Return the name of a predefined object, which is its own copy, as in mpi4py."""
+        module = type(self).__module__
+        names = vars(sys.modules[module]) if module.startswith("numba_ep.") else {}
+        return next((name for name, value in names.items() if value is self), None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __copy__(self) -> Self:
+        return self if self._constant_name() else wrap(type(self), self._word)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if name := self._constant_name():
+            return name
         if not self.numba_type.is_stable(self._word if self else 0):
             raise ValueError(
                 f"cannot pickle a {type(self).__name__}, which means nothing elsewhere"

@@ -141,12 +141,15 @@ def datatype_word(datatype: MPI.Datatype | str) -> int:
     """Return the word of a predefined datatype or a type code."""
     load_datatypes()
     if isinstance(datatype, str):
-        datatype = MPI.Datatype.fromcode(datatype)
+        try:
+            datatype = MPI.Datatype.fromcode(datatype)
+        except ValueError:
+            raise errors.BadCode(MPI.ERR_TYPE, f"{datatype!r} is not a type code") from None
     if not isinstance(datatype, MPI.Datatype):
         raise errors.BadType(MPI.ERR_TYPE, f"expected a datatype such as DOUBLE, not {datatype!r}")
     word = _words.get(datatype.handle)
     if word is None:
-        raise errors.Exception(
+        raise errors.BadValue(
             MPI.ERR_TYPE,
             "numba_ep does not take derived datatypes: "
             "pass a strided view such as u[:, 0], or an array with a structured dtype",

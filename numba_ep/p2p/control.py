@@ -9,9 +9,9 @@ from numba_ep.engine import matching
 from numba_ep.engine.comms import enter
 from numba_ep.engine.failure import acquire
 from numba_ep.engine.locks import lock, unlock
-from numba_ep.engine.pools import expire, revive
+from numba_ep.engine.pools import SHORT_MASK, expire, find_short, revive
 from numba_ep.engine.posting import start_compound
-from numba_ep.engine.requests import complete, find_request, push, release
+from numba_ep.engine.requests import REQUESTS, complete, find_request, push, release
 from numba_ep.engine.state import (
     ACTIVE,
     CANCEL,
@@ -41,6 +41,18 @@ _NOT_STARTABLE = problem(MPI.ERR_REQUEST, "the request is active already, or is 
 def live_request(word: int) -> int:
     """Return a request's handle, or 0 if it is stale."""
     return word if find_request(word) else 0
+
+
+@native
+def request_to_int(word: int) -> int:
+    """`toint`, of a request or a message."""
+    return live_request(word) & SHORT_MASK
+
+
+@native
+def request_from_int(short: int) -> int:
+    """`fromint`, of a request or a message."""
+    return find_short(REQUESTS, Request.SIZE, short)
 
 
 @native

@@ -13,6 +13,7 @@ from numba_ep.kernels.tags import decode_match, encode_match
 from numba_ep.libmpi import (
     ANY_SOURCE,
     ANY_TAG,
+    ERROR,
     HANDLES,
     PROC_NULL,
     SOURCE,
@@ -49,6 +50,7 @@ def empty_status(status: int) -> None:
     """Describe no message."""
     if status:
         fill_status(status, encode_match(ANY_SOURCE, ANY_TAG), 0, False)
+        Status(status).fields[ERROR] = 0
 
 
 @native(inline=True)
