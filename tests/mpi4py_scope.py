@@ -17,7 +17,8 @@ EXCLUDED = {
     "partitioned communication": "p2p_buf_part",
     "GPU and DLPack buffers": "msgspec.*DLPack* msgspec.*CAIBuf* msgspec.*CuPy* msgspec.*Numba*",
     "derived datatypes": (
-        "datatype pack attributes.TestDatatypeAttr* msgspec.TestMessageVectorW.testMessageBottom"
+        "datatype pack attributes.TestDatatypeAttr* msgspec.TestMessageVectorW.testMessageBottom "
+        "cco_*.testBcastTypeIndexed cco_*.testAlltoallwBottom"
     ),
     "raw C handles": (
         "handle cffi ctypes objmodel.*.test*Handle* objmodel.*.testAddressOf objmodel.*.testSizeOf "
@@ -25,7 +26,7 @@ EXCLUDED = {
     ),
     "COMM_WORLD and COMM_SELF as global constants": (
         "comm.TestCommSelf.testPickle comm.TestCommWorld.testPickle exceptions.*.testFreeSelf "
-        "objmodel.*.testSafeFreeConstant"
+        "objmodel.*.testSafeFreeConstant subclass.TestMyWin.*"
     ),
     "mpi4py's package and internals, not the interface of mpi4py.MPI": (
         "doc mpiabi mpiapi package toplevel util_* p2p_obj.*.testCommLock"

@@ -49,6 +49,9 @@ ROOT = MPI.ROOT
 _BAD_ROOT = problem(MPI.ERR_ROOT, "root {0} is not one of the {1} ranks")
 _NOT_INTER = problem(MPI.ERR_COMM, "an intercommunicator has no scans")
 _WRONG_LENGTH = problem(MPI.ERR_ARG, "expected {0} counts or displacements, not {1}", BadValue)
+_PART_OF_ITEM = problem(
+    MPI.ERR_COUNT, "the buffer's {0} bytes do not divide into {1}-byte items", BadValue
+)
 _OUTSIDE = problem(
     MPI.ERR_COUNT,
     "block {0}, of count {1} at displacement {2}, does not fit in the buffer's {3} items",
@@ -86,6 +89,8 @@ def _fill_table(side: Side, comm: Comm, blocks: int, counts: Words, displacement
             fail(comm, _WRONG_LENGTH, blocks, given.length)
     itemsize = max(buffer.itemsize, 1)
     items = buffer.nbytes // itemsize
+    if counts.length < 0 and buffer.count == ABSENT and items * itemsize != buffer.nbytes:
+        fail(comm, _PART_OF_ITEM, buffer.nbytes, itemsize)
     end = 0
     for i in range(blocks):
         count = items // blocks + (items % blocks > i) if buffer.count == ABSENT else buffer.count

@@ -5,7 +5,7 @@ A communicator that has any is marked, so that a compiled `Dup` or `Free` of ano
 
 from __future__ import annotations
 
-from numba_ep.communicators.notes import Notes
+from numba_ep.communicators.notes import Notes, call_key
 from numba_ep.engine.comms import enter
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
@@ -31,7 +31,7 @@ def notes_of(word: int, call: int) -> Notes:
 def copy_attributes(old: int, new: int, call: int) -> int:
     """Give a duplicate the attributes that their keys copy."""
     for key, value in list(_notes[old].attributes.items()):
-        if (copy := key.copy(old, value)) is not NotImplemented:
+        if (copy := call_key(key.copy, old, value)) is not NotImplemented:
             notes_of(new, call).attributes[key] = copy
     return 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,18 @@ class Key:
     copy: Callable[[int, Any], Any] = lambda word, value: NotImplemented
 
 
+def call_key(function: Callable[[int, Any], Any], word: int, value: Any) -> Any:
+    """Call a key's function. As in mpi4py, its exception is printed and becomes an MPI error."""
+    try:
+        return function(word, value)
+    except MPI.Exception:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        text = f"the function of a key value raised {error!r}"
+        raise errors.Exception(MPI.ERR_OTHER, text) from error
+
+
 @dataclass
 class Notes:
     """All of it, for one handle."""
@@ -36,10 +49,12 @@ class Notes:
         self.attributes[key] = value
 
     def delete(self, key: Key) -> None:
-        """Delete an attribute, if it is set and its key's function does not raise."""
+        """Delete an attribute, if it is set, even if its key's function raises."""
         if key in self.attributes:
-            key.delete(self.word, self.attributes[key])
-            self.attributes.pop(key, None)
+            try:
+                call_key(key.delete, self.word, self.attributes[key])
+            finally:
+                self.attributes.pop(key, None)
 
     def delete_all(self) -> None:
         """Delete all attributes, the latest first."""

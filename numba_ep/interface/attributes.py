@@ -90,7 +90,7 @@ class Attributes(CommBase):
     @or_mpi4py
     def Get_name(self) -> str:
         """Return the name."""
-        return self._notes("Get_name").name
+        return self._notes("Get_name").name if self else "MPI_COMM_NULL"
 
     @or_mpi4py
     def Set_name(self, name: str) -> None:

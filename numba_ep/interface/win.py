@@ -179,7 +179,9 @@ class Win(Accesses, Synchronisation):
     @compiled_as(lambda self: _compiled_tomemory)
     def tomemory(self) -> MPI.buffer:
         """Return this rank's memory, for `np.frombuffer`."""
-        return MPI.buffer(_compiled_tomemory(self))
+        memory = _compiled_tomemory(self)
+        # NumPy gives an empty array an address of its own.
+        return MPI.buffer(memory) if memory.size else MPI.buffer.fromaddress(self.attrs[0], 0)
 
     def __buffer__(self, flags: int) -> memoryview:
         return memoryview(self.tomemory())
@@ -253,6 +255,8 @@ class Win(Accesses, Synchronisation):
 
     def Get_name(self) -> str:
         """Return the name that this rank has given it."""
+        if not self:
+            return "MPI_WIN_NULL"
         return self._library.Get_name() if self._library else notes_of(self._word).name
 
     def Set_name(self, name: str) -> None:
