@@ -16,7 +16,7 @@ from numba_ep.jit.handles import wrap
 from numba_ep.kernels.elements import datatype_word
 
 
-def _in_bytes(spec: Any) -> Any:
+def _in_bytes(spec: Any, takes_addresses: bool) -> Any:
     if spec is None or spec is MPI.IN_PLACE:
         return spec
     if not isinstance(spec, list | tuple) or not 2 <= len(spec) <= 4:
@@ -34,7 +34,18 @@ def _in_bytes(spec: Any) -> Any:
         raise errors.BadValue(MPI.ERR_ARG, f"{len(counts)} counts have {len(datatypes)} datatypes")
     for datatype in datatypes:
         datatype_word(datatype)  # refuses a derived one
-    return data, [n * each.extent for n, each in zip(counts, datatypes)], displacements, MPI.BYTE
+    sizes = [n * each.extent for n, each in zip(counts, datatypes)]
+    if data is MPI.BOTTOM and takes_addresses:
+        data, displacements = _around(displacements, sizes)
+    return data, sizes, displacements, MPI.BYTE
+
+
+def _around(addresses: Any, sizes: list[int]) -> tuple[MPI.buffer, list[int]]:
+    """Return a buffer that spans blocks at these addresses, and their displacements in it."""
+    blocks = [(address, address + size) for address, size in zip(addresses, sizes) if size > 0]
+    start = min((start for start, _ in blocks), default=0)
+    end = max((end for _, end in blocks), default=0)
+    return MPI.buffer.fromaddress(start, end - start), [each - start for each in addresses]
 
 
 def _exchange(comm: CommBase, name: str, form: int, sendbuf: Any, recvbuf: Any) -> Any:
@@ -43,7 +54,9 @@ def _exchange(comm: CommBase, name: str, form: int, sendbuf: Any, recvbuf: Any) 
     if comm._library:
         request = getattr(comm._library, name)(sendbuf, recvbuf)
         return request and adopt(request, call)
-    word = any_collective(comm._word, call, _in_bytes(sendbuf), _in_bytes(recvbuf), 0, 0, None)
+    # Only the neighbourhood form has displacements as wide as addresses.
+    sent, received = (_in_bytes(spec, kind != calls.ALLTOALL) for spec in (sendbuf, recvbuf))
+    word = any_collective(comm._word, call, sent, received, 0, 0, None)
     return wrap(Prequest if form & PERSISTENT else Request, word)
 
 

@@ -169,3 +169,17 @@ def a_dynamic_window_has_no_address(comm):
     win = MPI.Win.Create_dynamic(comm=comm)
     assert MPI.Get_address(win.tomemory()) == 0
     win.Free()
+
+
+@corner
+def blocks_at_addresses(comm):
+    ring = comm.Create_cart([comm.size], [True])
+    sent = [np.full(2, 10 * comm.rank + side, np.int32) for side in range(2)]
+    got = [np.zeros(size, np.int32) for size in (2, 1 << 20)]  # on the heap, and far from it
+    specs = [
+        [MPI.BOTTOM, [2, 2], [*map(MPI.Get_address, arrays)], [MPI.INT, MPI.INT]]
+        for arrays in (sent, got)
+    ]
+    ring.Neighbor_alltoallw(*specs)
+    ring.Free()
+    return [array[:3] for array in got]

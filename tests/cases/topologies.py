@@ -71,8 +71,8 @@ def errors(comm):
         (MPI.ERR_ARG, ("coordinate 2",), lambda: grid.Get_cart_rank([0, 2])),
         (MPI.ERR_RANK, ("rank 4",), lambda: grid.Get_coords(4)),
         (MPI.ERR_DIMS, ("7 ranks",), lambda: MPI.Compute_dims(7, [2, 0])),
-        (MPI.ERR_TOPOLOGY, ("Get_topo",), MPI.Graphcomm(grid).Get_topo),
-        (MPI.ERR_TOPOLOGY, ("Get_dim",), MPI.Cartcomm(comm).Get_dim),
+        (MPI.ERR_TOPOLOGY, ("Get_topo",), lambda: MPI.Graphcomm.Get_topo(grid)),
+        (MPI.ERR_TOPOLOGY, ("Get_dim",), lambda: MPI.Cartcomm.Get_dim(comm)),
     ):
         with raises(error, *words):
             mistake()
