@@ -68,7 +68,7 @@ def shared_memory(word: int, rank: int) -> int:
     if not is_rank:  # the first that has memory
         rank = 0
         for each in range(win.size - 1, -1, -1):
-            if win.targets[each].guard and win.targets[each].size:
+            if win.targets[each].size:
                 rank = each
     if win.targets[rank].guard:
         return win.targets[rank].address

@@ -183,3 +183,10 @@ def blocks_at_addresses(comm):
     ring.Neighbor_alltoallw(*specs)
     ring.Free()
     return [array[:3] for array in got]
+
+
+@case(compiled=False, oracle=False, derived=False, layouts=("shm2+2",))
+def the_first_memory_may_be_out_of_reach(comm):
+    win = MPI.Win.Create(bytearray(10 + comm.rank), comm=comm)
+    assert len(win.Shared_query(MPI.PROC_NULL)[0]) == (10 if comm.process == 0 else 0)
+    win.Free()
