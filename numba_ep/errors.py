@@ -132,7 +132,7 @@ class Site(Record):
 
     #: The object's handle. Any other word for this record is stale.
     word: int
-    #: The call in progress.
+    #: The call that began last, on any thread. It names errors, and must not decide anything.
     call: int
     rank: Int32
 

@@ -17,8 +17,15 @@ from numba_ep.engine.locks import ring
 from numba_ep.engine.state import SEAT_BYTES, Comm, Inbox
 from numba_ep.engine.waiting import SPINS_PER_RELAX, Waiter, pause
 from numba_ep.errors import fail
-from numba_ep.jit.native import native
-from numba_ep.jit.primitives import compare_exchange, load_acquire, relax, stack, store_release
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
+from numba_ep.jit.primitives import (
+    compare_exchange,
+    exchange,
+    load_acquire,
+    relax,
+    stack,
+    store_release,
+)
 from numba_ep.jit.records import INLINE, OWN_LINE, Atomic, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate_lines, free
 
@@ -125,20 +132,41 @@ def shown_by(comm: Comm, rank: int, nbytes: int) -> int:
 
 
 @native(inline=True)
+def begin_use(comm: Comm) -> None:
+    """Keep other threads out of a communicator's collectives, as siblings trust what it shows.
+
+    If `meet` raises, it has called `end_use`.
+    """
+    if exchange(comm.in_use, 1):  # acquires what `end_use` released
+        raise_shared_use(comm.endpoint, comm)
+
+
+@native(inline=True)
+def end_use(comm: Comm) -> None:
+    """Let the next collective begin."""
+    store_release(comm.in_use, 0)  # pairs with `begin_use` and `stop_team`
+
+
+@native(inline=True)
 def next_meeting(comm: Comm) -> None:
     """Go on to the next meeting. Then show any data, and `meet`."""
     comm.meetings += 1
 
 
 @native
+def _wait_for_flag(comm: Comm, word: Atomic) -> None:
+    waiter = stack(Waiter)
+    while (load_acquire(word) ^ comm.meetings) & _STAMP_MASK:  # pairs with the stores of flags
+        pause(waiter, comm.endpoint, comm)
+
+
+@native
 def await_late(comm: Comm, word: Atomic) -> None:
     """Wait for the flag of a sibling that is late."""
-    waiter = stack(Waiter)
-    meeting = comm.meetings
-    while (load_acquire(word) ^ meeting) & _STAMP_MASK:
-        pause(waiter, comm.endpoint, comm)
-        if comm.meetings != meeting:
-            raise_shared_use(comm.endpoint, comm)
+    outcome = stack(Outcome)
+    if not attempt(outcome, function_address(_wait_for_flag), comm, word):
+        end_use(comm)
+        rethrow(outcome)
 
 
 @native(inline=True)
@@ -163,11 +191,11 @@ def meet_in_rounds(comm: Comm, word: int) -> bool:
     for step in range(_ROUNDS):
         if distance >= comm.size:
             break
-        store_release(_seat(comm, comm.rank).rounds[step], news)
+        store_release(_seat(comm, comm.rank).rounds[step], news)  # pairs with `_await`
         ring(_Place(comm.board)[(comm.rank + distance) % comm.size].inbox)
         seat = _seat(comm, (comm.rank - distance) % comm.size)
         news |= _await(comm, seat.rounds[step])
-        if load_acquire(seat.word) != word:
+        if load_acquire(seat.word) != word:  # pairs with the store in `meet`
             news |= _DISAGREED
         distance *= 2
     return not news & _DISAGREED
@@ -182,6 +210,7 @@ def raise_disagreement(comm: Comm) -> None:
         for rank in range(comm.size):
             compare_terms(trouble, terms, _seat(comm, rank).terms)
         if trouble.problem:
+            end_use(comm)
             fail(comm, trouble.problem, trouble.rank, trouble.theirs, trouble.ours)
 
 
@@ -192,7 +221,7 @@ def meet(comm: Comm, terms: Terms) -> None:
     if terms:
         copy_terms(_seat(comm, comm.rank).terms, terms)
         word |= hash_of_terms(terms) & ~_STAMP_MASK
-    store_release(_flag(comm, comm.rank).word, word)
+    store_release(_flag(comm, comm.rank).word, word)  # pairs with `_await`
     if comm.size > _FEW_RANKS and comm.endpoint.spins:
         alike = meet_in_rounds(comm, word)
     else:

@@ -62,6 +62,8 @@ class Call(Record):
     """A call whose arguments have been checked."""
 
     terms: Annotated[Terms, INLINE]
+    #: Its number, which has its name and its options.
+    number: int
     kind: int
     is_vector: int
     in_place: int
@@ -110,9 +112,9 @@ def block_size(side: Side, index: int) -> int:
 
 
 @native(inline=True)
-def begin_terms(terms: Terms, site: Site) -> None:
-    """Fill in what zeroed terms have from the call in progress."""
-    terms.name = site.call >> CALL_OPTION_BITS
+def begin_terms(terms: Terms, site: Site, number: int) -> None:
+    """Fill in what zeroed terms have from a call's number and its communicator."""
+    terms.name = number >> CALL_OPTION_BITS
     terms.rank = site.rank
 
 

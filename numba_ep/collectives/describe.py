@@ -269,10 +269,11 @@ def _describe_reduction(
 
 
 @native(inline=True)
-def begin_call(call: Call, comm: Comm) -> None:
+def begin_call(call: Call, comm: Comm, number: int) -> None:
     """Fill in what a zeroed call has from its communicator, which is all that a barrier has."""
-    call.kind = kind_of(comm.call)
-    begin_terms(call.terms, comm)
+    call.number = number
+    call.kind = kind_of(number)
+    begin_terms(call.terms, comm, number)
     call.rank = comm.rank
     call.neighbours = comm.neighbours
     if not comm.foreign:
@@ -281,13 +282,13 @@ def begin_call(call: Call, comm: Comm) -> None:
 
 
 @native(inline=True)
-def table_words(comm: Comm) -> int:
+def table_words(comm: Comm, number: int) -> int:
     """Return the words of room that `describe` needs for a call with VECTOR."""
     edges = (
         comm.neighbours.source_count + comm.neighbours.destination_count if comm.neighbours else 0
     )
     return 2 * (
-        edges if kind_of(comm.call) >= NEIGHBOR_ALLGATHER else 2 * max(comm.size, comm.peer_count)
+        edges if kind_of(number) >= NEIGHBOR_ALLGATHER else 2 * max(comm.size, comm.peer_count)
     )
 
 
@@ -296,9 +297,8 @@ def describe(
     call: Call, comm: Comm, sent: Buffer, received: Buffer, root: int, op: int, counts: Words,
     tables: Int64s,
 ) -> None:  # fmt: skip
-    """Fill in a zeroed call. The root is 0 where there is none; `tables` is NULL without VECTOR."""
-    begin_call(call, comm)
-    call.is_vector = comm.call & VECTOR
+    """Go on from `begin_call`. The root is 0 if there is none; `tables` is NULL without VECTOR."""
+    call.is_vector = call.number & VECTOR
     if not 0 <= root < comm.peer_count and not (comm.is_inter and root in (ROOT, PROC_NULL)):
         fail(comm, _BAD_ROOT, root, comm.peer_count)
     call.root = call.terms.root = root

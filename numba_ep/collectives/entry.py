@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words, narrow, set_buffer, set_bytes
-from numba_ep.collectives.board import has_board, meet, next_meeting
+from numba_ep.collectives.board import begin_use, end_use, has_board, meet, next_meeting
 from numba_ep.collectives.calls import (
     ALLGATHER,
     ALLREDUCE,
@@ -28,7 +28,7 @@ from numba_ep.collectives.shown import allreduce_plainly, is_small, run_shown
 from numba_ep.engine.comms import blank_comm, enter
 from numba_ep.engine.state import HELD, Comm
 from numba_ep.errors import CALL_OPTION_BITS
-from numba_ep.jit.native import native
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.jit.system import allocate, free
@@ -56,11 +56,9 @@ class _Room(Record):
     words: Annotated[Int64s, Inline(_ROOM_WORDS)]
 
 
-@native(inline=True)
-def _perform(call: Call, comm: Comm, op: int) -> int:
-    if comm.foreign:
-        return pass_collective(call, comm, op)
-    if comm.call & HELD or call.kind >= NEIGHBOR_ALLGATHER or not has_board(comm):
+@native
+def _among_endpoints(call: Call, comm: Comm) -> int:
+    if call.number & HELD or call.kind >= NEIGHBOR_ALLGATHER or not has_board(comm):
         return run_schedule(call, comm, True)
     if is_small(call, comm.size):
         run_shown(call, comm)
@@ -73,30 +71,47 @@ def _perform(call: Call, comm: Comm, op: int) -> int:
     return 0
 
 
+@native(inline=True)
+def _perform(call: Call, comm: Comm, op: int) -> int:
+    if comm.foreign:
+        return pass_collective(call, comm, op)
+    outcome = uninitialised(Outcome)
+    begin_use(comm)
+    succeeded = attempt(outcome, function_address(_among_endpoints), call, comm)
+    end_use(comm)
+    if not succeeded:
+        rethrow(outcome)
+    return outcome.result
+
+
 @native
 def _start(
-    comm: Comm, sent: Buffer, received: Buffer, root: int, op: int, counts: Words, tables: Int64s
-) -> int:
+    comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int, counts: Words,
+    tables: Int64s,
+) -> int:  # fmt: skip
     call = stack(Call)
+    begin_call(call, comm, number)
     describe(call, comm, sent, received, root, op, counts, tables)
     return _perform(call, comm, op)
 
 
 @native
-def _barrier_by_messages(comm: Comm) -> int:
+def _barrier_by_messages(comm: Comm, number: int) -> int:
     call = stack(Call)
-    begin_call(call, comm)
-    return pass_collective(call, comm, 0) if comm.foreign else run_schedule(call, comm, True)
+    begin_call(call, comm, number)
+    return _perform(call, comm, 0)
 
 
 @native(inline=True)
-def _barrier(comm: Comm) -> int:
-    if comm.foreign or comm.call & HELD or not has_board(comm):
-        return _barrier_by_messages(comm)
+def _barrier(comm: Comm, number: int) -> int:
+    if comm.foreign or number & HELD or not has_board(comm):
+        return _barrier_by_messages(comm, number)
     terms = stack(Terms)
-    begin_terms(terms, comm)
+    begin_terms(terms, comm, number)
+    begin_use(comm)
     next_meeting(comm)
     meet(comm, terms)
+    end_use(comm)
     return 0
 
 
@@ -105,15 +120,11 @@ def _as_part_of_call(
     comm: Comm, inner: int, sent: Buffer, received: Buffer, root: int, op: int
 ) -> int:
     """Do a collective under the name of the call in progress. Return its request, or 0."""
-    outer = comm.call
     options = (1 << CALL_OPTION_BITS) - 1
-    comm.call = inner if comm.foreign else outer & ~options | inner & options
+    number = inner if comm.foreign else comm.call & ~options | inner & options
     if inner == _BARRIER:
-        request = _barrier(comm)
-    else:
-        request = _start(comm, sent, received, root, op, NULL, NULL)
-    comm.call = outer
-    return request
+        return _barrier(comm, number)
+    return _start(comm, number, sent, received, root, op, NULL, NULL)
 
 
 @native
@@ -160,23 +171,19 @@ def allreduce_within(comm: Comm, mine: Int64s, total: Int64s, count: int, op: in
 
 @native
 def _start_vector(
-    comm: Comm, sent: Buffer, received: Buffer, root: int, op: int, counts: Words
+    comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int, counts: Words
 ) -> int:
-    words = table_words(comm) + comm.size
+    words = table_words(comm, number) + comm.size
     room = uninitialised(_Room).words
     tables = room if words <= _ROOM_WORDS else Int64s(allocate(8 * words))
     in_place = sent.flags & IN_PLACE != 0 or sent.flags == IS_NONE
-    if (
-        kind_of(comm.call) == REDUCE_SCATTER
-        and counts.length < 0
-        and not (in_place or comm.is_inter)
-    ):
+    if kind_of(number) == REDUCE_SCATTER and counts.length < 0 and not (in_place or comm.is_inter):
         narrow(comm, received, True)  # as in mpi4py, the counts are those of the receive buffers
         tables[0] = received.nbytes // max(received.itemsize, 1)
-        counts.items = Int64s(tables.address + 8 * table_words(comm))
+        counts.items = Int64s(tables.address + 8 * table_words(comm, number))
         counts.length = comm.size
         allgather_within(comm, tables.address, 8, counts.items.address)
-    request = _start(comm, sent, received, root, op, counts, tables)
+    request = _start(comm, number, sent, received, root, op, counts, tables)
     if tables != room:
         free(tables)
     return request
@@ -185,15 +192,15 @@ def _start_vector(
 @native(nogil=True)
 def barrier(word: int, call: int) -> int:
     """Every form of barrier. Return its request, or 0 if it is blocking."""
-    return _barrier(enter(word, call))
+    return _barrier(enter(word, call), call)
 
 
 @native(nogil=True)
 def collective(word: int, call: int, sent: Buffer, received: Buffer, root: int, op: int) -> None:
     """Any other blocking collective whose ranks have equal counts."""
     comm = enter(word, call)
-    if kind_of(call) != ALLREDUCE or not allreduce_plainly(comm, sent, received, op):
-        _start(comm, sent, received, root, op, NULL, NULL)
+    if kind_of(call) != ALLREDUCE or not allreduce_plainly(comm, call, sent, received, op):
+        _start(comm, call, sent, received, root, op, NULL, NULL)
 
 
 @native(nogil=True, keeps=True)
@@ -203,8 +210,8 @@ def any_collective(
     """Any form of any collective but a barrier. `counts` is for `Reduce_scatter`."""
     comm = enter(word, call)
     if call & VECTOR:
-        return _start_vector(comm, sent, received, root, op, counts)
-    return _start(comm, sent, received, root, op, NULL, NULL)
+        return _start_vector(comm, call, sent, received, root, op, counts)
+    return _start(comm, call, sent, received, root, op, NULL, NULL)
 
 
 @native

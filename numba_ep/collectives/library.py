@@ -107,7 +107,7 @@ def _add_reduction(arguments: _Arguments, call: Call, comm: Comm, op: int) -> No
         fail(comm, NULL_OP)
     if side.buffer and op < OPERATION_CODES and not datatype_of_buffer(side.buffer):
         fail(comm, UNDEFINED, op, side.buffer.element)
-    handle = operation_handle(op, comm.call)
+    handle = operation_handle(op, call.number)
     _add_address(arguments, call.send, False, call.in_place != 0)
     _add_address(arguments, call.receive, True, False)
     if call.kind == REDUCE_SCATTER and call.is_vector:
@@ -140,7 +140,7 @@ def _add_movement(arguments: _Arguments, call: Call, comm: Comm) -> None:
 def pass_collective(call: Call, comm: Comm, op: int) -> int:
     """Make the library's call. Return its request, or 0 if it is blocking."""
     arguments = stack(_Arguments)
-    begin(arguments, comm)
+    begin(arguments, comm, call.number)
     if reduces(call.kind):
         _add_reduction(arguments, call, comm, op)
     elif call.kind != BARRIER:
@@ -148,7 +148,7 @@ def pass_collective(call: Call, comm: Comm, op: int) -> int:
     if call.kind <= REDUCE:
         _add(arguments, call.root)
     _add(arguments, comm.handle)
-    if comm.call & PERSISTENT:
+    if call.number & PERSISTENT:
         _add(arguments, HANDLES.info_null)
     _add(arguments, arguments.handle.address)
     w = arguments.words

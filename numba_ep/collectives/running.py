@@ -214,9 +214,9 @@ def schedule_for(call: Call, holds: bool, checks: bool) -> Schedule:
 def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     """Do a call by its schedule. Return its request, or 0 if it is blocking."""
     call.spans_machines = comm.endpoint.team.lane_count
-    schedule = schedule_for(call, comm.call & HELD != 0, checks)
+    schedule = schedule_for(call, call.number & HELD != 0, checks)
     schedule.context = comm.id + 1
-    if comm.call & PERSISTENT:
+    if call.number & PERSISTENT:
         comm.persistents += 1
         schedule.tag = comm.persistents & _NUMBER_MASK | _NUMBER_MASK + 1
     else:
@@ -224,10 +224,10 @@ def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
         schedule.tag = comm.sequence & _NUMBER_MASK
     acquire(comm.endpoint, comm)
     driver = function_address(_drive)
-    request = new_compound(comm.endpoint, comm, comm.call & PERSISTENT, driver, schedule.address)
-    if comm.call & PERSISTENT:
+    request = new_compound(comm.endpoint, comm, call.number & PERSISTENT, driver, schedule.address)
+    if call.number & PERSISTENT:
         store_relaxed(request.state, INACTIVE)
     else:
         start_compound(request)
     unlock(comm.endpoint.lock)
-    return request.word if comm.call & HELD else finish(request, comm, 0)
+    return request.word if call.number & HELD else finish(request, comm, 0)

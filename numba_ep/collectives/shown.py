@@ -6,7 +6,15 @@ from typing import Annotated
 
 from numba_ep.buffers.buffer import IN_PLACE, READ_ONLY, Buffer
 from numba_ep.buffers.spans import pack, unpack
-from numba_ep.collectives.board import SHOWN_BYTES, has_board, meet, next_meeting, shown_by
+from numba_ep.collectives.board import (
+    SHOWN_BYTES,
+    begin_use,
+    end_use,
+    has_board,
+    meet,
+    next_meeting,
+    shown_by,
+)
 from numba_ep.collectives.calls import (
     ALLTOALL,
     BCAST,
@@ -62,7 +70,7 @@ def _fold(
 
 
 @native(inline=True)
-def allreduce_plainly(comm: Comm, sent: Buffer, received: Buffer, op: int) -> bool:
+def allreduce_plainly(comm: Comm, number: int, sent: Buffer, received: Buffer, op: int) -> bool:
     """Do the commonest collective without a `Call`, if it is small and has nothing to check."""
     nbytes = received.nbytes
     operand = received if sent.flags == IN_PLACE else sent
@@ -81,13 +89,15 @@ def allreduce_plainly(comm: Comm, sent: Buffer, received: Buffer, op: int) -> bo
     reduction = stack(Reduction)
     set_predefined(reduction, comm, op, received.element, received.itemsize)
     terms = stack(Terms)
-    begin_terms(terms, comm)
+    begin_terms(terms, comm, number)
     terms.op, terms.element = op, received.element
     terms.signature, terms.nbytes = received.signature, nbytes
+    begin_use(comm)
     next_meeting(comm)
     pack(shown_by(comm, comm.rank, nbytes), operand, 0, nbytes)
     meet(comm, terms)
     _fold(reduction, comm, comm.size, nbytes, 0, received.data, nbytes)
+    end_use(comm)
     return True
 
 

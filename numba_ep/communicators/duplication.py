@@ -10,7 +10,7 @@ from numba_ep.communicators.queries import local_size
 from numba_ep.engine.comms import blank_comm, copy_neighbours, enter, new_comm, new_context
 from numba_ep.engine.rankmaps import hold_rank_map
 from numba_ep.engine.state import Comm, Context
-from numba_ep.errors import call, check_mpi
+from numba_ep.errors import Site, call, check_mpi
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import NULL, Int64s, Record
@@ -101,15 +101,17 @@ def start_idup(word: int, new_word: int, info: int) -> int:
     comm = enter(word, _IDUP)
     new = enter(new_word, _IDUP)
     if comm.foreign:
+        site = stack(Site)
+        site.call, site.rank = _IDUP, comm.rank
         request = stack(Int64s)
         if info:
             code = call_c(
-                function_of(comm).entry, comm.handle, info, new.address + _HANDLE, request
+                function_of(site).entry, comm.handle, info, new.address + _HANDLE, request
             )
         else:
             code = comm_idup(comm.handle, new.address + _HANDLE, request)
         check_mpi(comm, code)
-        return adopt_request(comm, request[0], NULL)
+        return adopt_request(site, request[0], NULL)
     ranks = everybody(comm, stack(View))
     if not ranks.rank:
         new.id = propose_id(comm)

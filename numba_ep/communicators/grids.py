@@ -101,9 +101,11 @@ def _lay_grid(new: Comm, source: Grid, remain: Int64s) -> int:
 
 
 @native
-def _ask_library(comm: Comm, dims: Words, periods: Words, reorder: int, answer: Int64s) -> int:
+def _ask_library(
+    comm: Comm, number: int, dims: Words, periods: Words, reorder: int, answer: Int64s
+) -> int:
     sizes, flags = c_ints(dims), c_ints(periods)
-    if comm.call == _MAP:
+    if number == _MAP:
         code = library.cart_map(comm.handle, dims.length, sizes, flags, answer)
     else:
         code = library.cart_create(comm.handle, dims.length, sizes, flags, reorder, answer)
@@ -120,7 +122,8 @@ def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
     _describe(comm, grid, dims, periods)
     if comm.foreign:
         made = stack(Int64s)
-        return word_or_null(adopted(comm, _ask_library(comm, dims, periods, reorder, made), made))
+        code = _ask_library(comm, _CREATE, dims, periods, reorder, made)
+        return word_or_null(adopted(comm, code, made))
     group = comm.context.group
     moves = reorder != 0 and group.nodes > 1
     if grid.cells == comm.size and not moves:
@@ -139,7 +142,7 @@ def cart_map(word: int, dims: Words, periods: Words) -> int:
     _describe(comm, grid, dims, periods)
     if comm.foreign:
         rank = stack(Int64s)
-        check_mpi(comm, _ask_library(comm, dims, periods, 0, rank))
+        check_mpi(comm, _ask_library(comm, _MAP, dims, periods, 0, rank))
         return Int32s(rank.address)[0]
     return cell_of(grid, comm.context.group, comm.rank) if comm.rank < grid.cells else UNDEFINED
 

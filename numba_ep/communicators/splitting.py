@@ -172,11 +172,11 @@ def split_type(word: int, kind: int, key: int, info: int) -> int:
 
 
 @native
-def _create_in_library(comm: Comm, group: Group, tag: int) -> int:
+def _create_in_library(comm: Comm, number: int, group: Group, tag: int) -> int:
     members = stack(Int64s)
     members[0] = library_group(comm, group)
     made = stack(Int64s)
-    if comm.call == _CREATE:
+    if number == _CREATE:
         code = library.comm_create(comm.handle, members[0], made)
     else:
         code = library.comm_create_group(comm.handle, members[0], tag, made)
@@ -190,7 +190,7 @@ def create(word: int, group_word: int) -> int:
     comm = enter(word, _CREATE)
     group = subgroup_of(comm, group_word)
     if comm.foreign:
-        return _create_in_library(comm, group, 0)
+        return _create_in_library(comm, _CREATE, group, 0)
     rank = rank_in(group.ranks, comm.endpoint.id)
     color = UNDEFINED
     if rank != UNDEFINED:
@@ -212,7 +212,7 @@ def create_group(word: int, group_word: int, tag: int) -> int:
     if not 0 <= tag <= TAG_UB:
         fail(comm, BAD_TAG, tag)
     if comm.foreign:
-        return _create_in_library(comm, group, tag)
+        return _create_in_library(comm, _CREATE_GROUP, group, tag)
     rank = rank_in(group.ranks, comm.endpoint.id)
     if rank == UNDEFINED:
         return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import threading
@@ -43,7 +44,7 @@ def _tasks() -> set[int]:
 
 def _is_asleep(task: int | None) -> bool:
     try:
-        return Path(f"/proc/self/task/{task}/stat").read_bytes().rpartition(b") ")[2][:1] == b"S"
+        return Path(f"/proc/self/task/{task}/stat").read_bytes().rpartition(b") ")[2][:1] in b"SZ"
     except OSError:
         return True
 
@@ -106,13 +107,14 @@ def let_calls_end() -> None:
         pass
     first = {task: _cpu_seconds(task) for task in _tasks()}
     last = first
-    for _ in range(_GLANCES):
+    for glance in itertools.count():
         time.sleep(_GLANCE_SECONDS)
+        patient = glance < _GLANCES  # with those that nap; one that waits for a core has no limit
         last = {
             task: used
             for task, before in last.items()
-            if ((used := _cpu_seconds(task)) != before or not _is_asleep(task))
-            and used - first[task] < _LONGEST_CALL_SECONDS
+            if (used := _cpu_seconds(task)) - first[task] < _LONGEST_CALL_SECONDS
+            and ((patient and used != before) or not _is_asleep(task))
         }
         if not last:
             return

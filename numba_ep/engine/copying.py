@@ -75,7 +75,7 @@ def copy_from_sibling(receiver: Endpoint, target: Span, sender: Endpoint, source
     job.helper_from_front = sender.id < receiver.id
     store_relaxed(job.helped, 0)
     chunks = (nbytes - 1) // job.chunk + 1
-    store_release(job.unclaimed, chunks)
+    store_release(job.unclaimed, chunks)  # pairs with the claim in `_copy_chunks`
     if nbytes >= _WAKE_FROM:
         ring(sender.inbox)
     chunks -= _copy_chunks(job, receiver.id < sender.id)
@@ -83,4 +83,4 @@ def copy_from_sibling(receiver: Endpoint, target: Span, sender: Endpoint, source
     while load_acquire(job.helped) != chunks:
         back_off(attempts)
         attempts += 1
-    store_release(job.taken, 0)
+    store_release(job.taken, 0)  # pairs with the next receiver's exchange

@@ -28,7 +28,7 @@ ENDED = problem(
 )
 _SHARED_USE = problem(
     MPI.ERR_OTHER,
-    "another thread began a collective on this communicator during the call; "
+    "another thread is in a collective on this communicator; "
     "an endpoint is used by one thread at a time, so give each thread its own",
 )
 _PROGRESS = call("moving messages")
@@ -52,18 +52,19 @@ def raise_failure(team: Team, site: Site) -> None:
     fail(site, ENDED, load_relaxed(team.failed) - 1)
 
 
-@native
-def raise_shared_use(endpoint: Endpoint, site: Site) -> None:
-    """End the team of an endpoint that two threads use at once, and say so. Hold no lock."""
-    fail_team(endpoint.team, endpoint.id)
-    fail(site, _SHARED_USE)
-
-
 @native(inline=True)
 def check_team(team: Team, site: Site) -> None:
     """Raise `EndpointFailed` if the team has failed. Hold no lock."""
     if load_relaxed(team.failed):
         raise_failure(team, site)
+
+
+@native
+def raise_shared_use(endpoint: Endpoint, site: Site) -> None:
+    """End the team of an endpoint that two threads use at once, and say so. Hold no lock."""
+    check_team(endpoint.team, site)
+    fail_team(endpoint.team, endpoint.id)
+    fail(site, _SHARED_USE)
 
 
 @native(inline=True)

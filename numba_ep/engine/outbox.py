@@ -153,7 +153,7 @@ def flush(endpoint: Endpoint) -> bool:
             progressed = True
         if not queue.first:
             left &= ~(1 << route)
-    store_release(endpoint.backlog, left)
+    store_release(endpoint.backlog, left)  # pairs with the load in `send_at_once`
     return progressed
 
 

@@ -394,6 +394,8 @@ class Comm(Site):
     meetings: int
     sequence: int
     persistents: int
+    #: Set while a thread is in a collective on it.
+    in_use: Atomic
     #: How many times `Idup` has been called on it.
     idups: int
 

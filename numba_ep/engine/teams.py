@@ -22,7 +22,7 @@ from numba_ep.engine.state import (
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, load_relaxed, store_relaxed, zero_bytes
-from numba_ep.jit.records import NULL
+from numba_ep.jit.records import NULL, Atomic
 from numba_ep.jit.system import free
 
 TEAMS = new_pool("teams")
@@ -63,6 +63,14 @@ def open_team(team: Team, first: int, inboxes: Inbox, spins: int) -> None:
     unlock(PROCESS.lock)
 
 
+@native
+def _await_zero(word: Atomic) -> None:
+    attempts = 0
+    while load_acquire(word):  # pairs with `end_use`, and with the count in `waiting`
+        back_off(attempts)
+        attempts += 1
+
+
 @native(nogil=True)
 def stop_team(team: Team) -> None:
     """Take a team out of the sweep, make its handles null, and release any thread that waits."""
@@ -81,10 +89,8 @@ def stop_team(team: Team) -> None:
         comm = Comm(record_at(COMMS, Comm.SIZE, index).address)
         if comm.team == team and comm.word > 0:
             expire(comm)
-    attempts = 0
-    while load_acquire(team.lingering):
-        back_off(attempts)
-        attempts += 1
+            _await_zero(comm.in_use)  # a user's operation can take any time
+    _await_zero(team.lingering)
 
 
 @native

@@ -146,5 +146,5 @@ def flush_buffered(word: int, call: int) -> None:
     """Wait until all buffered sends of a communicator's endpoint are delivered."""
     comm = enter(word, call)
     waiter = stack(Waiter)
-    while load_acquire(comm.endpoint.buffered):
+    while load_acquire(comm.endpoint.buffered):  # pairs with `complete_internal`
         pause(waiter, comm.endpoint, comm)

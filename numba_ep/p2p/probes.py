@@ -59,7 +59,7 @@ def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
             fill_status(status, no_process(), 0, False)
         return NO_PROC
     if comm.foreign:
-        return pass_probe(comm, call & WAITS != 0, call & CLAIMS != 0, source, tag, status)
+        return pass_probe(comm, call, call & WAITS != 0, call & CLAIMS != 0, source, tag, status)
     mask = pattern_mask(comm, source, tag)
     endpoint = comm.endpoint
     waiter = stack(Waiter)

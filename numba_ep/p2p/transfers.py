@@ -135,7 +135,7 @@ def send(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> None:
     comm = enter(word, call)
     narrow(comm, buffer, False)
     if comm.foreign:
-        pass_transfer(comm, buffer, False, dest, tag, 0)
+        pass_transfer(comm, call, buffer, False, dest, tag, 0)
         return
     peer = destination(comm, dest, tag)
     match = encode_match(comm.rank, tag)
@@ -151,7 +151,7 @@ def isend(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> int:
     comm = enter(word, call)
     narrow(comm, buffer, False)
     if comm.foreign:
-        return pass_transfer(comm, buffer, False, dest, tag, 0)
+        return pass_transfer(comm, call, buffer, False, dest, tag, 0)
     peer = destination(comm, dest, tag)
     match = encode_match(comm.rank, tag)
     endpoint = comm.endpoint
@@ -228,7 +228,7 @@ def receive(word: int, call: int, buffer: Buffer, source: int, tag: int, status:
     comm = enter(word, call)
     narrow(comm, buffer, True)
     if comm.foreign:
-        pass_transfer(comm, buffer, True, source, tag, status)
+        pass_transfer(comm, call, buffer, True, source, tag, status)
     else:
         _receive_now(comm, call, buffer, source, tag, pattern_mask(comm, source, tag), status)
 
@@ -239,7 +239,7 @@ def ireceive(word: int, call: int, buffer: Buffer, source: int, tag: int) -> int
     comm = enter(word, call)
     narrow(comm, buffer, True)
     if comm.foreign:
-        return pass_transfer(comm, buffer, True, source, tag, 0)
+        return pass_transfer(comm, call, buffer, True, source, tag, 0)
     mask = pattern_mask(comm, source, tag)
     acquire(comm.endpoint, comm)
     return _post_receive(comm, call, buffer, source, tag, mask, 0)
@@ -254,7 +254,7 @@ def _exchange(
     narrow(comm, sent, False)
     narrow(comm, received, True)
     if comm.foreign:
-        return pass_exchange(comm, sent, dest, sendtag, received, source, recvtag, status)
+        return pass_exchange(comm, call, sent, dest, sendtag, received, source, recvtag, status)
     peer = destination(comm, dest, sendtag)
     mask = pattern_mask(comm, source, recvtag)
     match = encode_match(comm.rank, sendtag)

@@ -1,7 +1,7 @@
 """One call to the library: its buffers as the library takes them, and its request.
 
     invocation = stack(Invocation)
-    begin(invocation, site)
+    begin(invocation, site, call)
     data = address_of(invocation, buffer, writing)
     return end(invocation, call_c(invocation.function.entry, data, ..., last_argument(...)))
 
@@ -56,10 +56,9 @@ class Stage(Record):
     writing: int
 
 
-class Invocation(Record):
+class Invocation(Site):
     """The state of one call. It starts zeroed."""
 
-    site: Site
     function: Function
     stages: Stage
     #: Where the library puts its request.
@@ -68,10 +67,11 @@ class Invocation(Record):
 
 
 @native(inline=True)
-def begin(invocation: Invocation, site: Site) -> None:
-    """Begin the call in progress at `site`."""
-    invocation.site = site
-    invocation.function = function_of(site)
+def begin(invocation: Invocation, site: Site, call: int) -> None:
+    """Begin a call on `site`, which other threads may be using too."""
+    invocation.call = call
+    invocation.rank = site.rank
+    invocation.function = function_of(invocation)
 
 
 @native(inline=True)
@@ -93,7 +93,7 @@ def count_of(invocation: Invocation, buffer: Buffer, nbytes: int) -> int:
     """Return how many of `type_of(buffer)` are in `nbytes`."""
     count = nbytes // buffer.itemsize if datatype_of_buffer(buffer) else nbytes
     if count > INT_MAX and not invocation.function.is_large:
-        fail(invocation.site, _TOO_LONG, count)
+        fail(invocation, _TOO_LONG, count)
     return count
 
 
@@ -124,7 +124,7 @@ def address_of(invocation: Invocation, buffer: Buffer, writing: bool) -> int:
         return HANDLES.in_place
     if buffer.layout:
         return add_stage(invocation, buffer, writing, buffer.nbytes)
-    if invocation.site.call & HELD:
+    if invocation.call & HELD:
         add_stage(invocation, buffer, writing, 0)
     return buffer.data
 
@@ -132,7 +132,7 @@ def address_of(invocation: Invocation, buffer: Buffer, writing: bool) -> int:
 @native(inline=True)
 def last_argument(invocation: Invocation, status: int) -> int:
     """Return the address of the request, or for a blocking call that of the status."""
-    if invocation.site.call & HELD:
+    if invocation.call & HELD:
         return invocation.handle.address
     return status or invocation.status.address
 
@@ -231,9 +231,9 @@ def end_stages(invocation: Invocation, succeeded: bool) -> None:
 @native(inline=True)
 def end(invocation: Invocation, code: int) -> int:
     """Finish a call, given its error code. Return its request, or 0 for a blocking call."""
-    if invocation.site.call & HELD and not code:
-        return adopt_request(invocation.site, invocation.handle[0], invocation.stages)
+    if invocation.call & HELD and not code:
+        return adopt_request(invocation, invocation.handle[0], invocation.stages)
     if invocation.stages:
         end_stages(invocation, not code)
-    check_mpi(invocation.site, code)
+    check_mpi(invocation, code)
     return 0

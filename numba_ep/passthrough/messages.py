@@ -35,12 +35,12 @@ def _check_ints(site: Site, rank: int, tag: int) -> None:
 
 @native
 def pass_transfer(
-    comm: Comm, buffer: Buffer, writing: bool, peer: int, tag: int, status: int
+    comm: Comm, number: int, buffer: Buffer, writing: bool, peer: int, tag: int, status: int
 ) -> int:
     """A send or a receive, in any mode and form."""
     _check_ints(comm, peer, tag)
     call = stack(Invocation)
-    begin(call, comm)
+    begin(call, comm, number)
     count = count_of(call, buffer, buffer.nbytes)
     code = call_c(
         call.function.entry, address_of(call, buffer, writing), count, type_of(buffer), peer, tag,
@@ -51,14 +51,14 @@ def pass_transfer(
 
 @native
 def pass_exchange(
-    comm: Comm, sent: Buffer, dest: int, sendtag: int, received: Buffer, source: int, recvtag: int,
-    status: int,
+    comm: Comm, number: int, sent: Buffer, dest: int, sendtag: int, received: Buffer, source: int,
+    recvtag: int, status: int,
 ) -> int:  # fmt: skip
     """`Sendrecv` and its kin. With one buffer for both, it is the `replace` form."""
     _check_ints(comm, dest, sendtag)
     _check_ints(comm, source, recvtag)
     call = stack(Invocation)
-    begin(call, comm)
+    begin(call, comm, number)
     count = count_of(call, received, received.nbytes)
     sent_count = count_of(call, sent, sent.nbytes)
     data = address_of(call, received, True)
@@ -77,11 +77,13 @@ def pass_exchange(
 
 
 @native
-def pass_probe(comm: Comm, waits: bool, claims: bool, source: int, tag: int, status: int) -> int:
+def pass_probe(
+    comm: Comm, number: int, waits: bool, claims: bool, source: int, tag: int, status: int
+) -> int:
     """A probe. Return 0 if nothing was found, else the message if it `claims` one, or 1."""
     _check_ints(comm, source, tag)
     call = stack(Invocation)
-    begin(call, comm)
+    begin(call, comm, number)
     flag = stack(Int32s)
     flag[0] = True
     status = last_argument(call, status)
@@ -104,7 +106,7 @@ def pass_probe(comm: Comm, waits: bool, claims: bool, source: int, tag: int, sta
 def pass_matched(message: Request, site: Site, buffer: Buffer, status: int) -> int:
     """Receive a message that a probe has claimed."""
     call = stack(Invocation)
-    begin(call, site)
+    begin(call, site, site.call)
     count = count_of(call, buffer, buffer.nbytes)
     handle = stack(Int64s)
     handle[0] = message.mpi

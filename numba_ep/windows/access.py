@@ -170,21 +170,21 @@ def _update_staged(
 
 
 @native
-def _send(win: Window, rank: int, order: Order, origin: Span, result: Span) -> int:
+def _send(win: Window, call: int, rank: int, order: Order, origin: Span, result: Span) -> int:
     nothing = stack(Span)
     operand = nothing if order.kind == GET or order.op == NO_OP else origin
     reply = origin if order.kind == GET else result if result else nothing
-    return send_order(win, rank, order, operand, reply, win.call & HELD)
+    return send_order(win, rank, order, operand, reply, call & HELD)
 
 
 @native(inline=True)
 def _access(
-    win: Window, kind: int, model: Buffer, origin: Buffer, result: Buffer, rank: int,
+    win: Window, call: int, kind: int, model: Buffer, origin: Buffer, result: Buffer, rank: int,
     displacement: int, count: int, datatype: int, op: int,
 ) -> int:  # fmt: skip
     """Do an access whose items are like `model`'s. Return its request, if the call has one."""
     if not is_target(win, rank):
-        return _complete_request(win) if win.call & HELD else 0
+        return _complete_request(win) if call & HELD else 0
     order = uninitialised(Order)
     order.kind = kind
     order.op = op
@@ -207,7 +207,7 @@ def _access(
     if not order.nbytes:
         pass
     elif not target.guard:
-        return _send(win, rank, order, origin, result)
+        return _send(win, call, rank, order, origin, result)
     elif kind == PUT:
         win.unfenced |= HAS_PUT
         pack(data, origin, 0, order.nbytes)
@@ -221,18 +221,18 @@ def _access(
     else:
         old = 0 if kind == ACCUMULATE else result.data
         update(target.guard, order, function, data, origin.data, old)
-    return _complete_request(win) if win.call & HELD else 0
+    return _complete_request(win) if call & HELD else 0
 
 
 @native(inline=True)
 def _with_one_buffer(
-    win: Window, kind: int, origin: Buffer, rank: int, displacement: int, count: int,
+    win: Window, call: int, kind: int, origin: Buffer, rank: int, displacement: int, count: int,
     datatype: int, op: int,
 ) -> int:  # fmt: skip
     narrow(win, origin, kind == GET)
     if win.handle:
-        return pass_access(win, kind, origin, NULL, rank, displacement, count, datatype, op)
-    return _access(win, kind, origin, origin, NULL, rank, displacement, count, datatype, op)
+        return pass_access(win, call, kind, origin, NULL, rank, displacement, count, datatype, op)
+    return _access(win, call, kind, origin, origin, NULL, rank, displacement, count, datatype, op)
 
 
 @native
@@ -241,7 +241,7 @@ def any_put(
 ) -> int:
     """`Put` and `Rput`."""
     win = enter_window(word, call)
-    return _with_one_buffer(win, PUT, origin, rank, displacement, count, datatype, REPLACE)
+    return _with_one_buffer(win, call, PUT, origin, rank, displacement, count, datatype, REPLACE)
 
 
 @native(nogil=True, keeps=True)
@@ -250,7 +250,7 @@ def get(
 ) -> int:
     """`Get` and `Rget`."""
     win = enter_window(word, call)
-    return _with_one_buffer(win, GET, origin, rank, displacement, count, datatype, NO_OP)
+    return _with_one_buffer(win, call, GET, origin, rank, displacement, count, datatype, NO_OP)
 
 
 @native
@@ -260,7 +260,7 @@ def any_accumulate(
 ) -> int:  # fmt: skip
     """`Accumulate` and `Raccumulate`."""
     win = enter_window(word, call)
-    return _with_one_buffer(win, ACCUMULATE, origin, rank, displacement, count, datatype, op)
+    return _with_one_buffer(win, call, ACCUMULATE, origin, rank, displacement, count, datatype, op)
 
 
 @native(nogil=True, keeps=True)
@@ -274,8 +274,8 @@ def get_accumulate(
     narrow(win, result, True)
     model = result if op == NO_OP and origin.flags & IS_NONE else origin
     if win.handle:
-        return pass_access(win, FETCH, model, result, rank, displacement, count, datatype, op)
-    return _access(win, FETCH, model, origin, result, rank, displacement, count, datatype, op)
+        return pass_access(win, call, FETCH, model, result, rank, displacement, count, datatype, op)
+    return _access(win, call, FETCH, model, origin, result, rank, displacement, count, datatype, op)
 
 
 @native(inline=True)
@@ -299,9 +299,9 @@ def any_fetch_and_op(
         if op != NO_OP or not origin.flags & IS_NONE:
             _check_single(win, origin, result)
     if win.handle:
-        pass_single(win, origin, NULL, result, rank, displacement, op)
+        pass_single(win, call, origin, NULL, result, rank, displacement, op)
     else:
-        _access(win, FETCH, result, origin, result, rank, displacement, ABSENT, -1, op)
+        _access(win, call, FETCH, result, origin, result, rank, displacement, ABSENT, -1, op)
 
 
 @native(nogil=True, keeps=True)
@@ -319,7 +319,7 @@ def compare_and_swap(
         _check_single(win, origin, result)
         _check_single(win, compare, result)
     if win.handle:
-        pass_single(win, origin, compare, result, rank, displacement, REPLACE)
+        pass_single(win, call, origin, compare, result, rank, displacement, REPLACE)
     elif rank != PROC_NULL:
         nbytes = result.nbytes
         if nbytes > _SWAP_BYTES:
@@ -328,4 +328,4 @@ def compare_and_swap(
         set_bytes(pair, uninitialised(_Pair).address, 2 * nbytes)
         pack(pair.data, origin, 0, nbytes)
         pack(pair.data + nbytes, compare, 0, nbytes)
-        _access(win, SWAP, result, pair, result, rank, displacement, ABSENT, -1, REPLACE)
+        _access(win, call, SWAP, result, pair, result, rank, displacement, ABSENT, -1, REPLACE)

@@ -91,7 +91,7 @@ def fence(word: int, call: int, assertion: int) -> None:
     """`Fence`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, EVERY_RANK, 1, assertion, 0, 0)
+        pass_synchronisation(win, call, EVERY_RANK, 1, assertion, 0, 0)
         return
     check_assertion(win, assertion, _FOR_FENCE)
     meet_all(win)
@@ -105,7 +105,7 @@ def start(word: int, call: int, group: int, assertion: int) -> None:
     win = enter_window(word, call)
     check_assertion(win, assertion, NOCHECK)
     if win.handle:
-        pass_with_group(win, group, assertion)
+        pass_with_group(win, call, group, assertion)
         return
     check_no_epoch(win, False)
     count = stack(Int64s)
@@ -121,7 +121,7 @@ def complete_access(word: int, call: int) -> None:
     """`Complete`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_call(win, EVERY_RANK, 0, 0, 0, 0)
+        pass_call(win, call, EVERY_RANK, 0, 0, 0, 0)
         return
     if not win.started:
         fail(win, _NOT_STARTED)
@@ -146,7 +146,7 @@ def post(word: int, call: int, group: int, assertion: int) -> None:
     win = enter_window(word, call)
     check_assertion(win, assertion, _FOR_POST)
     if win.handle:
-        pass_with_group(win, group, assertion)
+        pass_with_group(win, call, group, assertion)
         return
     if win.exposure:
         fail(win, _IN_POST)
@@ -166,9 +166,9 @@ def end_exposure(word: int, call: int, waits: bool) -> bool:
         flag = stack(Int32s)
         flag[0] = True
         if waits:
-            pass_call(win, NO_RANK, 0, 0, 0, 0)
+            pass_call(win, call, NO_RANK, 0, 0, 0, 0)
         else:
-            pass_call(win, NO_RANK, 2, win.handle, flag.address, 0)
+            pass_call(win, call, NO_RANK, 2, win.handle, flag.address, 0)
         return flag[0] != 0
     request = win.exposure
     if not request:

@@ -69,7 +69,7 @@ def _joined(first: Stage, second: Stage) -> Stage:
 
 @native
 def _end_access(win: Window, call: Invocation, rank: int, code: int) -> int:
-    if not code and not win.call & HELD and 0 <= rank < win.size:
+    if not code and not call.call & HELD and 0 <= rank < win.size:
         target = win.targets[rank]
         lock(win.staging)
         win.staged += not target.stages
@@ -81,13 +81,13 @@ def _end_access(win: Window, call: Invocation, rank: int, code: int) -> int:
 
 @native
 def pass_access(
-    win: Window, kind: int, origin: Buffer, result: Buffer, rank: int, displacement: int,
-    count: int, datatype: int, op: int,
+    win: Window, number: int, kind: int, origin: Buffer, result: Buffer, rank: int,
+    displacement: int, count: int, datatype: int, op: int,
 ) -> int:  # fmt: skip
     """Any access that takes a target's count. An origin that is the result stands for none."""
     is_target(win, rank)
     call = stack(Invocation)
-    begin(call, win)
+    begin(call, win, number)
     entry = call.function.entry
     items = count_of(call, origin, origin.nbytes)
     results = count_of(call, result, result.nbytes) if result else 0
@@ -122,13 +122,13 @@ def pass_access(
 
 @native
 def pass_single(
-    win: Window, origin: Buffer, compare: Buffer, result: Buffer, rank: int, displacement: int,
-    op: int,
+    win: Window, number: int, origin: Buffer, compare: Buffer, result: Buffer, rank: int,
+    displacement: int, op: int,
 ) -> None:  # fmt: skip
     """`Compare_and_swap`; or with no `compare`, `Fetch_and_op`."""
     is_target(win, rank)
     call = stack(Invocation)
-    begin(call, win)
+    begin(call, win, number)
     entry = call.function.entry
     operation = _operation(win, op, result)
     data = _lend(call, origin, False)
@@ -165,10 +165,10 @@ def take_stages(win: Window, rank: int) -> Stage:
 
 
 @native
-def pass_call(win: Window, completed: int, arity: int, a: int, b: int, c: int) -> None:
+def pass_call(win: Window, number: int, completed: int, arity: int, a: int, b: int, c: int) -> None:
     """Call the library with `arity` of these and the window, which completes a rank's accesses."""
     call = stack(Invocation)
-    begin(call, win)
+    begin(call, win, number)
     stages = take_stages(win, completed)  # beforehand, as other threads may add more
     handle = win.handle
     code = call_c(
@@ -184,9 +184,11 @@ def pass_call(win: Window, completed: int, arity: int, a: int, b: int, c: int) -
 
 
 @native
-def pass_synchronisation(win: Window, completed: int, arity: int, a: int, b: int, c: int) -> None:
+def pass_synchronisation(
+    win: Window, number: int, completed: int, arity: int, a: int, b: int, c: int
+) -> None:
     """As `pass_call`, where the arguments are C's `int`."""
     _check_int(win, a)
     _check_int(win, b)
     _check_int(win, c)
-    pass_call(win, completed, arity, a, b, c)
+    pass_call(win, number, completed, arity, a, b, c)

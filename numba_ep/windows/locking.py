@@ -111,7 +111,7 @@ def lock(word: int, call: int, rank: int, lock_type: int, assertion: int) -> Non
     """`Lock`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, NO_RANK, 3, lock_type, rank, assertion)
+        pass_synchronisation(win, call, NO_RANK, 3, lock_type, rank, assertion)
         return
     check_assertion(win, assertion, NOCHECK)
     if lock_type != _EXCLUSIVE and lock_type != _SHARED:
@@ -140,7 +140,7 @@ def unlock(word: int, call: int, rank: int) -> None:
     """`Unlock`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, rank, 1, rank, 0, 0)
+        pass_synchronisation(win, call, rank, 1, rank, 0, 0)
         return
     if not is_target(win, rank):
         return
@@ -168,7 +168,7 @@ def lock_all(word: int, call: int, assertion: int) -> None:
     """`Lock_all`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, NO_RANK, 1, assertion, 0, 0)
+        pass_synchronisation(win, call, NO_RANK, 1, assertion, 0, 0)
         return
     check_assertion(win, assertion, NOCHECK)
     check_no_epoch(win, False)
@@ -183,7 +183,7 @@ def unlock_all(word: int, call: int) -> None:
     """`Unlock_all`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, EVERY_RANK, 0, 0, 0, 0)
+        pass_synchronisation(win, call, EVERY_RANK, 0, 0, 0, 0)
         return
     mode = win.lock_all
     if not mode:
@@ -218,7 +218,7 @@ def flush(word: int, call: int, rank: int) -> None:
     """`Flush` and `Flush_local`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, rank, 1, rank, 0, 0)
+        pass_synchronisation(win, call, rank, 1, rank, 0, 0)
     elif is_target(win, rank):
         target = win.targets[rank]
         if not win.lock_all | target.lock:
@@ -231,7 +231,7 @@ def flush_all(word: int, call: int) -> None:
     """`Flush_all` and `Flush_local_all`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, EVERY_RANK, 0, 0, 0, 0)
+        pass_synchronisation(win, call, EVERY_RANK, 0, 0, 0, 0)
         return
     if not win.lock_all | win.locks:
         fail(win, _NO_LOCKS)
@@ -243,6 +243,6 @@ def sync(word: int, call: int) -> None:
     """`Sync`."""
     win = enter_window(word, call)
     if win.handle:
-        pass_synchronisation(win, NO_RANK, 0, 0, 0, 0)
+        pass_synchronisation(win, call, NO_RANK, 0, 0, 0, 0)
     else:
         _attend(win)

@@ -57,16 +57,16 @@ def ranks_in_window(win: Window, word: int, count: Int64s) -> Int64s:
 
 
 @native
-def pass_with_group(win: Window, word: int, assertion: int) -> None:
+def pass_with_group(win: Window, number: int, word: int, assertion: int) -> None:
     """`Post` or `Start` on an ordinary window."""
-    group = enter_group(word, win.call)
+    group = enter_group(word, number)
     if group.team and group.team != LIBRARY.team:
         fail(win, _OF_ENDPOINTS)
     handle = stack(Int64s)
     handle[0] = library_group(win, group)
     outcome = stack(Outcome)
     entry = function_address(pass_call)
-    succeeded = attempt(outcome, entry, win, NO_RANK, 2, handle[0], assertion, 0)
+    succeeded = attempt(outcome, entry, win, number, NO_RANK, 2, handle[0], assertion, 0)
     if group.ranks.size:
         group_free(handle)
     if not succeeded:
