@@ -1,0 +1,35 @@
+"""Random programs give the same results on endpoints as on mpi4py's processes."""
+
+import itertools
+import os
+import shutil
+import time
+
+import pytest
+
+from random_programs.batches import Batch, check, random_batch
+
+SECONDS = float(os.environ.get("RANDOM_PROGRAMS_SECONDS", 0))
+QUICK = {
+    "threads2": Batch(seed=1, ranks=2, processes=1, tcp=False, programs=10),
+    "shm3": Batch(seed=2, ranks=3, processes=2, tcp=False, programs=5),
+    "tcp4": Batch(seed=3, ranks=4, processes=2, tcp=True, programs=4),
+}
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_quick_set(name, tmp_path):
+    check(QUICK[name], tmp_path)
+
+
+@pytest.mark.skipif(not SECONDS, reason="RANDOM_PROGRAMS_SECONDS is not set")
+def test_for_a_given_time(tmp_path):
+    end = time.monotonic() + SECONDS
+    for seed in itertools.count(int(os.environ.get("RANDOM_PROGRAMS_SEED", time.time()))):
+        batch, directory = random_batch(seed), tmp_path / str(seed)
+        print(batch, flush=True)
+        directory.mkdir()
+        check(batch, directory)
+        shutil.rmtree(directory)
+        if time.monotonic() > end:
+            break
