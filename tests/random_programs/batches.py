@@ -19,6 +19,8 @@ class Batch(NamedTuple):
 def random_batch(seed):
     choose = random.Random(seed)
     ranks, processes = choose.choice([2, 2, 2, 3, 3, 4, 4, 5, 6]), choose.choice([1, 2, 2, 2, 3, 4])
+    if choose.random() < 0.03:
+        ranks = 18  # collectives change their ways above 16
     return Batch(seed, ranks, processes, processes > 1 and choose.random() < 0.5, 200 // ranks)
 
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings, strategies as 
 KINDS = (
     *["messages"] * 5,
     *["collective"] * 8,
-    *["derive"] * 3,
+    *["derive", "burst"] * 3,
     *["shift", "cancel", "flood", "free", "window"],
 )
 

@@ -15,12 +15,15 @@ from pathlib import Path
 from mpi4py.MPI import COMM_WORLD
 
 from random_programs.actor import MPI, ORACLE, Actor
+from random_programs.bursts import burst
 from random_programs.collectives import collective
 from random_programs.communicators import derive
 from random_programs.messages import cancel, flood, messages, shift
 from random_programs.windows import window
 
-STEPS = {step.__name__: step for step in (cancel, collective, flood, messages, shift, window)}
+STEPS = {
+    step.__name__: step for step in (burst, cancel, collective, flood, messages, shift, window)
+}
 PATIENCE = 40
 
 
