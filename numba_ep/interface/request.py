@@ -229,7 +229,7 @@ class Request(Handle):
     @classmethod
     def fromint(cls, arg: int) -> Request:
         """Return the request for what `toint` gave."""
-        return cls._from_word(control.request_from_int(arg))  # type: ignore[no-any-return]
+        return cls._from_word(control.request_from_int(arg))
 
     def _open(self, status: Status) -> Any:
         room, self._room = getattr(self, "_room", None), None
