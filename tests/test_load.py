@@ -142,8 +142,9 @@ def large(comm):
         assert status.Get_elements(ep.BYTE) == len(data)
         assert data[marks].tolist() == list(range(1, len(marks) + 1))
         data[marks] = 7
-    comm.Bcast(data, 1)
-    assert set(data[marks]) == {7}
+    if comm.local_size == 2:  # between processes it is the same kind of message
+        comm.Bcast(data, 1)
+        assert set(data[marks]) == {7}
 
 ep.run(large, endpoints=share(2))
 """

@@ -200,22 +200,6 @@ def persistent_views_are_read_at_each_start(comm):
         request.Free()
 
 
-@case(compiled=False, oracle=False, derived=False, layouts=("threads", "shm3+1", "tcp3+1"))
-def more_than_two_gibibytes(comm):
-    size, status = 2**31 + 4097, MPI.Status()
-    marks = np.append(np.arange(0, size, 2**26 - 1), size - 1)
-    if comm.rank == 0:
-        data = np.zeros(size, np.uint8)
-        data[marks] = np.arange(len(marks)) + 1
-        comm.Send(data, 3)
-    elif comm.rank == 3:
-        got = np.empty(size, np.uint8)
-        comm.Recv(got, 0, status=status)
-        assert status.Get_count(MPI.BYTE) == size
-        assert np.array_equal(got[marks], np.arange(len(marks)) + 1)
-        assert np.count_nonzero(got) == len(marks)
-
-
 PAIR = np.dtype([("value", "f8"), ("index", "i4")], align=True)
 
 

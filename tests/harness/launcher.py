@@ -114,4 +114,5 @@ def launch(program, *args, processes=None, env=None, timeout=300, check=True, cw
                 problem = f"still running after {timeout} s"
     if problem:
         raise AssertionError(f"{problem}\n--- stdout\n{out}\n--- stderr\n{err}")
+    out = out.replace("\x1b[0m", "")  # Numba resets the colours of the terminal that Open MPI gives
     return subprocess.CompletedProcess(job.args, job.returncode, out, err)
