@@ -30,6 +30,7 @@ def flood(comm, count, size):
         comm.Recv(data, ep.ANY_SOURCE, 1, status)
         assert data[-1] == seen[status.source], "a message was lost or overtaken"
         seen[status.source] += 1
+    comm.Barrier()
 
 def slow_receiver(comm):
     start = time.monotonic()

@@ -54,7 +54,7 @@ def _is_numbers(kind: Any) -> bool:
 
 
 class _BufferMarshaller:
-    from_python = buffer_from_python
+    from_python = staticmethod(buffer_from_python)
 
     def check(self, kind: Any) -> None:
         spec = plain(kind)
@@ -123,7 +123,7 @@ def _emit_words(words: Fields, sequence: Value) -> None:
 
 
 class _WordsMarshaller:
-    from_python = words_from_python
+    from_python = staticmethod(words_from_python)
 
     def check(self, kind: Any) -> None:
         if plain(kind) != types.none and not is_sequence(plain(kind)):
