@@ -98,7 +98,9 @@ def main() -> None:
     rows = [(name, 8) for name in KINDS] + [(name, 2**26) for name in KINDS[1:4]]
     for name, nbytes in rows:
         counts = (count(ranks, name, nbytes) for ranks in maps.values())
-        cells = (f"{c.rounds} / {c.messages:,} / {round(c.sent_bytes / nbytes, 1):,.10g}" for c in counts)
+        cells = (
+            f"{c.rounds} / {c.messages:,} / {round(c.sent_bytes / nbytes, 1):,.10g}" for c in counts
+        )
         block = "8 B" if nbytes == 8 else "64 MiB"
         print(f"| `{name.capitalize()}` | {block} | " + " | ".join(cells) + " |")
 

@@ -24,3 +24,50 @@ def test_installing_tbb_changes_nothing(launch):
     env = {"NUMBA_THREADING_LAYER": None, "EXPECTED_LAYER": "omp", "NUMBA_NUM_THREADS": 4}
     job = launch(scenarios.PROGRAMS / "prange_loops.py", "endpoints_run_side_by_side", env=env)
     assert "passed" in job.stdout, job.stdout
+
+
+def test_requests_and_windows_keep_arrays_from_outside_the_loop(launch):
+    """Numba frees each array after the first loop. The litter would then take its memory."""
+    program = """
+        import numpy as np
+        from numba import njit, prange
+        from numba.core.runtime import rtsys
+        import numba_ep as ep
+
+        @njit(parallel=True)
+        def phases(team, size):
+            sent, pair = np.full((2, size), 1.0), (np.full((2, size), 2.0), np.full((2, size), 3.0))
+            requests, windows = [ep.REQUEST_NULL] * 4, [ep.WIN_NULL] * 2
+            for i in prange(2):
+                requests[2 * i] = team[i].Send_init(sent[i], 1 - i)
+                requests[2 * i + 1] = team[i].Allreduce_init(ep.IN_PLACE, pair[0][i])
+                windows[i] = ep.Win.Create(pair[1][i], comm=team[i])
+            litter = [np.full((2, size), -1.0) for _ in range(8)]
+            got = np.zeros((2, 2, size))
+            for i in prange(2):
+                finish(team[i], requests[2 * i : 2 * i + 2], windows[i], got[i])
+            return got.sum(axis=2) / size, sum([each.sum() for each in litter]) / size
+
+        @njit
+        def finish(comm, requests, win, got):
+            ep.Prequest.Startall(requests)
+            comm.Recv(got[0])
+            ep.Request.Waitall(requests)
+            win.Fence()
+            win.Get(got[1], 1 - comm.rank)
+            win.Fence()
+            win.Free()
+            for request in requests:
+                request.Free()
+
+        with ep.create_endpoints(2) as team:
+            alive = []
+            for size in (50, 50, 5000):
+                got, litter = phases(team, size)
+                assert (got.tolist(), litter) == ([[1, 3], [1, 3]], -16), (got, litter)
+                stats = rtsys.get_allocation_stats()
+                alive.append(stats.mi_alloc - stats.mi_free)
+        print(len(set(alive)))
+    """
+    env = {"NUMBA_NUM_THREADS": 2, "NUMBA_NRT_STATS": 1}
+    assert launch(program, env=env).stdout.split() == ["1"]

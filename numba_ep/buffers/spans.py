@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from numba_ep.jit.loans import borrowed_owner
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, fetch_add, uninitialised
 from numba_ep.jit.records import NULL, Atomic, Inline, Int8s, Int32, Record
@@ -77,9 +78,17 @@ def is_scattered(span: Span) -> bool:
 
 
 @native(inline=True)
+def owner_of(span: Span) -> int:
+    """Return a span's owner. One that a parallel loop has lent gets its owner here."""
+    if not span.owner and span.nbytes:
+        span.owner = borrowed_owner()
+    return span.owner
+
+
+@native(inline=True)
 def hold(span: Span) -> None:
     """Make a span outlast the call that described it, until `let_go`."""
-    if span.owner:
+    if owner_of(span):
         fetch_add(Atomic(span.owner), 1)  # a meminfo starts with its count of references
     if span.layout:
         layout = allocate(Layout.SIZE)

@@ -10,7 +10,7 @@ from numba.core import cgutils, ir, ir_utils, types
 from numba.np.ufunc import wrappers
 from numba.parfors import parfor_lowering
 
-from numba_ep.jit import cache
+from numba_ep.jit import cache, loans
 from numba_ep.jit.callbacks import stash_exception
 from numba_ep.jit.native import load_status, store_outcome
 from numba_ep.jit.primitives import allocate_on_stack, c_symbol, emit_c_call, primitive
@@ -96,9 +96,27 @@ class LoopWatch(NamedTuple):
     leave: Any
 
 
+def _emit_loan(lowerer: Any, operands: list[str], tuples: dict[str, Any]) -> Any:
+    """Emit the address of a `Borrower.loan`: the loop's meminfos, and an outer loop's keeper."""
+    context, builder, typemap = lowerer.context, lowerer.builder, lowerer.fndesc.typemap
+    words = [loans.borrowed_owner.emit(context, builder)]  # type: ignore[attr-defined]
+    for name in dict.fromkeys(tuples.get(name, (name,))[0] for name in operands[1:]):
+        if isinstance(typemap.get(name), types.Array | types.BaseTuple):
+            found = context.nrt.get_meminfos(builder, typemap[name], lowerer.loadvar(name))
+            words += [builder.ptrtoint(meminfo, WORD) for _, meminfo in found]
+    table = cgutils.pack_array(builder, [WORD(len(words)), *words])
+    return builder.ptrtoint(cgutils.alloca_once_value(builder, table), WORD)
+
+
+def _loan_of(builder: Any, watch: LoopWatch, crew: Any) -> Any:
+    """Emit the place of the loan's address, which follows the crew."""
+    return builder.bitcast(builder.gep(crew, [WORD(watch.crew_class.SIZE)]), WORD.as_pointer())
+
+
 def watch_parallel_loops(watch: LoopWatch) -> None:
     """Surround each parallel loop whose body calls us, or has an operand of ours."""
     launch, run_chunk = parfor_lowering.call_parallel_gufunc, wrappers._GufuncWrapper.gen_loop_body
+    borrowing: Any = loans.begin_borrowing, loans.end_borrowing
 
     def launch_watched(lowerer: Any, body: Any, shapes: Any, sig: Any, *args: Any) -> None:
         teams = [name for name in args[0] if lowerer.fndesc.typemap.get(name) == watch.team]
@@ -108,9 +126,10 @@ def watch_parallel_loops(watch: LoopWatch) -> None:
         if cache.STAMP not in body.library._reload_init:
             return launch(lowerer, body, shapes, sig, *args)
         context, builder = lowerer.context, lowerer.builder
-        crew = allocate_on_stack(builder, watch.crew_class)
-        for worker_side in (watch.enter, watch.leave):  # load them now: a chunk has no way to fail
-            worker_side.emit_address(context, builder)
+        crew = allocate_on_stack(builder, watch.crew_class, 2)
+        builder.store(_emit_loan(lowerer, args[0], args[-1]), _loan_of(builder, watch, crew))
+        for worker_side in (watch.enter, watch.leave, *borrowing):  # a chunk has no way to fail
+            worker_side.emit_address(context, builder)  # so load them now
         sizes: list[Any] = []
 
         def call(callee: Any, values: Any, **options: Any) -> Any:
@@ -136,12 +155,16 @@ def watch_parallel_loops(watch: LoopWatch) -> None:
         if not self.is_parfors or cache.STAMP not in self.library._reload_init:
             return run_chunk(self, builder, api, function, args)
         crew, shift = builder.function.args[3], allocate_on_stack(builder, watch.shift_class)
+        borrower = allocate_on_stack(builder, loans.Borrower)
+        loan = builder.load(_loan_of(builder, watch, crew))
+        borrowing[0].emit_loaded(self.context, builder, borrower, loan)
         watch.enter.emit_loaded(self.context, builder, shift, crew)
         status, _ = self.call_conv.call_function(
             builder, function, self.signature.return_type, self.signature.args, args
         )
         store_outcome(builder, shift, status, WORD(0))
         watch.leave.emit_loaded(self.context, builder, shift)
+        borrowing[1].emit_loaded(self.context, builder, borrower)
         return status.code, cgutils.false_bit  # the other chunks of this thread are counted too
 
     parfor_lowering.call_parallel_gufunc = launch_watched

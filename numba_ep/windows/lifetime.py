@@ -9,6 +9,7 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer
+from numba_ep.buffers.spans import owner_of
 from numba_ep.collectives.entry import allgather_within, allreduce_within
 from numba_ep.communicators.duplication import duplicate
 from numba_ep.engine.comms import enter
@@ -190,13 +191,13 @@ def make_window(
     own.base = memory.data
     own.size = min(size, _MOST_BYTES)
     own.unit = unit
-    own.owner = memory.owner
+    own.owner = owner_of(memory)
     win = Window(0)
     if comm.foreign:
         win = find_window(make_ordinary(word, flavor, own.base, size, unit, info))
     else:
         win = blank_window(call, comm.rank, comm.size, flavor)
-    win.array = memory.owner
+    win.array = owner_of(memory)
     count_references(win.array, True)
     if comm.foreign:
         win.targets[win.rank].owner = win.array

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, narrow
+from numba_ep.buffers.spans import owner_of
 from numba_ep.engine.locks import lock, unlock
 from numba_ep.errors import BadBuffer, Site, call, fail, problem
 from numba_ep.jit.native import native
@@ -63,7 +64,7 @@ def attach(word: int, memory: Buffer) -> None:
     region.next = guard.regions
     region.start = memory.data
     region.nbytes = memory.nbytes
-    region.owner = memory.owner
+    region.owner = owner_of(memory)
     count_references(region.owner, True)
     lock(guard.busy)
     guard.regions = region
