@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 import numba_ep  # noqa: F401 - connects Python to the native functions
+from numba_ep.arguments import collective as calls
 from numba_ep.buffers.buffer import Buffer
-from numba_ep.collectives import calls, schedule
+from numba_ep.collectives import schedule
 from numba_ep.collectives.running import schedule_for
-from numba_ep.engine import rankmaps
-from numba_ep.engine.state import Peer, RankMap
 from numba_ep.jit.views import array_viewer
 from numba_ep.kernels import ROW
+from numba_ep.state import rankmaps
+from numba_ep.state.comms import RankMap
+from numba_ep.state.endpoints import Peer
 
 ENDPOINTS = 128
 KINDS = (

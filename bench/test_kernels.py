@@ -15,9 +15,10 @@ import numba_ep as ep
 from bench.library import now
 from numba_ep import kernels
 from numba_ep.communicators.splitting import split_map
-from numba_ep.engine.state import Peer, RankMap
 from numba_ep.jit.views import array_viewer, count_references
 from numba_ep.kernels.ranks import ROW
+from numba_ep.state.comms import RankMap
+from numba_ep.state.endpoints import Peer
 
 PARTS, COUNT = 2, 1 << 16
 

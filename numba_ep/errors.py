@@ -82,7 +82,7 @@ CALL_OPTION_BITS = 16
 
 def problem(error_class: int | None, text: str, kind: type[Exception] = Exception) -> int:
     """Declare an error that `fail` can raise. With no error class, value 0 is the error code."""
-    number = zlib.crc32(f"{error_class}{text}".encode()) | 1 << 32
+    number = zlib.crc32(f"{error_class}{text}".encode()) | (1 << 32)
     _problems[number] = kind, error_class, text
     return number
 
@@ -91,7 +91,7 @@ def call(name: str, options: int = 0) -> int:
     """Declare a call of the interface. Its number gives its name, and carries `options`."""
     number = zlib.crc32(name.encode())
     _calls[number] = name
-    return number << CALL_OPTION_BITS | options
+    return (number << CALL_OPTION_BITS) | options
 
 
 def call_name(number: int) -> str:

@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 from numba_ep.buffers.spans import Span
 from numba_ep.engine import inbox
-from numba_ep.engine.state import INBOX_LINES, INBOX_SLOTS, LINE, Envelope, Inbox
+from numba_ep.state.inboxes import INBOX_LINES, INBOX_SLOTS, LINE, Envelope, Inbox
 
 
 class Ring:

@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 import numba_ep as ep
 from numba_ep.engine.comms import find_comm
-from numba_ep.engine.state import Comm
+from numba_ep.state.comms import Comm
 from numba_ep.windows import tickets
 from numba_ep.windows.state import Guard, Window, find_window
 

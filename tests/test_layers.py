@@ -9,8 +9,8 @@ import numba_ep
 
 PACKAGE = Path(numba_ep.__file__).parent
 LAYERS = (
-    "jit libmpi errors kernels buffers engine passthrough p2p collectives communicators windows "
-    "tracing interface launch types commands __init__ __main__"
+    "jit libmpi errors kernels buffers state supervision engine arguments passthrough p2p "
+    "collectives communicators windows tracing interface launch types commands __init__ __main__"
 ).split()
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 

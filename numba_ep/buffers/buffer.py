@@ -139,9 +139,9 @@ def set_datatype(buffer: Buffer, word: int) -> None:
     """Take the bytes as items of a datatype. The caller means it, so they match anything."""
     buffer.datatype = word
     buffer.itemsize = word >> EXTENT_SHIFT
-    buffer.element = word >> ELEMENT_SHIFT & INDEX_MASK
-    padded = word >> SIZE_SHIFT & INDEX_MASK != buffer.itemsize
-    buffer.signature = -(word >> SIZE_SHIFT << 2) if padded else 0
+    buffer.element = (word >> ELEMENT_SHIFT) & INDEX_MASK
+    padded = (word >> SIZE_SHIFT) & INDEX_MASK != buffer.itemsize
+    buffer.signature = -((word >> SIZE_SHIFT) << 2) if padded else 0
 
 
 @native(inline=True)
@@ -149,7 +149,11 @@ def without_padding(nbytes: int, signature: int) -> int:
     """Return the bytes that MPI counts in a message, which leaves out a datatype's padding."""
     if signature >= 0:
         return nbytes
-    return nbytes // (-signature >> 2 >> EXTENT_SHIFT - SIZE_SHIFT) * (-signature >> 2 & INDEX_MASK)
+    return (
+        nbytes
+        // (-signature >> 2 >> (EXTENT_SHIFT - SIZE_SHIFT))
+        * ((-signature >> 2) & INDEX_MASK)
+    )
 
 
 @native(inline=True)

@@ -1,5 +1,5 @@
 """The collectives. `describe` turns a call's arguments into one record, and then one of three runs.
 
-`shown` and `direct` serve blocking calls whose ranks can meet on a `board`. `planning` writes every
+`small` and `direct` serve blocking calls whose ranks can meet on a `board`. `planning` writes every
 collective once, as a `schedule` of steps, for all other calls and forms. `library` passes through.
 """

@@ -11,10 +11,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.collectives.calls import Terms, Trouble, compare_terms, copy_terms, hash_of_terms
-from numba_ep.engine.failure import raise_shared_use
-from numba_ep.engine.locks import ring
-from numba_ep.engine.state import SEAT_BYTES, Comm, Inbox
+from numba_ep.arguments.collective import Terms, Trouble, compare_terms, copy_terms, hash_of_terms
 from numba_ep.engine.waiting import SPINS_PER_RELAX, Waiter, pause
 from numba_ep.errors import fail
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
@@ -28,6 +25,10 @@ from numba_ep.jit.primitives import (
 )
 from numba_ep.jit.records import INLINE, OWN_LINE, Atomic, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate_lines, free
+from numba_ep.state.comms import Comm
+from numba_ep.state.inboxes import SEAT_BYTES, Inbox
+from numba_ep.state.locks import wake
+from numba_ep.supervision.failure import raise_shared_use
 
 #: Data up to this size rides in the seat.
 SHOWN_BYTES = 1024
@@ -75,7 +76,7 @@ assert _Seats.SIZE == SEAT_BYTES
 
 @native
 def _new_board(comm: Comm, shared: bool) -> int:
-    table = comm.size * _Place.SIZE + 127 & -128
+    table = (comm.size * _Place.SIZE + 127) & -128
     places = _Place(allocate_lines(table + (0 if shared else comm.size * SEAT_BYTES)))
     for rank in range(comm.size):
         place = places[rank]
@@ -97,7 +98,7 @@ def find_board(comm: Comm) -> int:
     Ranks in several processes have one only on a team's first communicator, in their inboxes.
     """
     context = comm.context
-    shared = context.group.nodes > 1
+    shared = context.group.process_count > 1
     if comm.is_inter or (shared and (comm.id or comm.team.lane_count or comm.size > _FEW_RANKS)):
         return NO_BOARD
     if not load_acquire(context.board):  # pairs with the exchange below
@@ -192,7 +193,7 @@ def meet_in_rounds(comm: Comm, word: int) -> bool:
         if distance >= comm.size:
             break
         store_release(_seat(comm, comm.rank).rounds[step], news)  # pairs with `_await`
-        ring(_Place(comm.board)[(comm.rank + distance) % comm.size].inbox)
+        wake(_Place(comm.board)[(comm.rank + distance) % comm.size].inbox)
         seat = _seat(comm, (comm.rank - distance) % comm.size)
         news |= _await(comm, seat.rounds[step])
         if load_acquire(seat.word) != word:  # pairs with the store in `meet`
@@ -228,7 +229,7 @@ def meet(comm: Comm, terms: Terms) -> None:
         alike = True
         for rank in range(comm.size):
             if rank != comm.rank:
-                ring(_Place(comm.board)[rank].inbox)
+                wake(_Place(comm.board)[rank].inbox)
         for rank in range(comm.size):
             if rank != comm.rank:
                 alike &= _await(comm, _flag(comm, rank).word) == word

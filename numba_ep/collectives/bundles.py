@@ -7,8 +7,8 @@ leader, who regroups them by rank. So two processes exchange one letter, whateve
 
 from __future__ import annotations
 
+from numba_ep.arguments.collective import GATHER, SCATTER, Call, Side, block_offset, block_size
 from numba_ep.buffers.spans import Span, set_part, set_span
-from numba_ep.collectives.calls import GATHER, SCATTER, Call, Side, block_offset, block_size
 from numba_ep.collectives.schedule import (
     OPEN_RECORD,
     RECEIVE_LETTER,
@@ -24,15 +24,16 @@ from numba_ep.collectives.schedule import (
     temporary,
     wait,
 )
-from numba_ep.engine.rankmaps import node_size
 from numba_ep.engine.requests import obtain
-from numba_ep.engine.state import Endpoint, RankMap
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, zero_bytes
 from numba_ep.jit.records import Int32, Int64s, Record
+from numba_ep.state.comms import RankMap
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.rankmaps import process_size
 
 SMALL_BYTES = 4096
-_BY_NODE, _BY_LOCAL_RANK = 0, 1
+_BY_PROCESS, _BY_LOCAL_RANK = 0, 1
 
 
 class Label(Record):
@@ -46,24 +47,27 @@ class Label(Record):
 
 @native(inline=True)
 def _record_size(nbytes: int) -> int:
-    return Label.SIZE + nbytes + 7 & -8
+    return (Label.SIZE + nbytes + 7) & -8
 
 
 @native(inline=True)
 def _talks(call: Call, sender: int, receiver: int, root: int) -> bool:
-    """Tell whether one rank or node has a block for another."""
+    """Tell whether one rank or process has a block for another."""
     return (call.kind != GATHER or receiver == root) and (call.kind != SCATTER or sender == root)
 
 
 @native(inline=True)
 def _uses_letters(call: Call) -> bool:
     small = call.is_vector != 0 or call.terms.nbytes <= SMALL_BYTES
-    return small and not call.remote and 1 < call.group.nodes < call.group.size
+    return small and not call.remote and 1 < call.group.process_count < call.group.size
 
 
 @native(inline=True)
 def _is_bundled(call: Call, side: Side, rank: int) -> bool:
-    far = _uses_letters(call) and call.group.rows[rank].node != call.group.rows[call.rank].node
+    far = (
+        _uses_letters(call)
+        and call.group.rows[rank].process_index != call.group.rows[call.rank].process_index
+    )
     return far and block_size(side, rank) <= SMALL_BYTES
 
 
@@ -133,27 +137,27 @@ def _regroup_step(schedule: Schedule, by: int, first: int, count: int, new_count
 @native
 def _lead(schedule: Schedule, call: Call) -> None:
     group = call.group
-    node = group.rows[call.rank].node
-    root = group.rows[call.root].node
-    count = node_size(group, node)
-    nodes = group.nodes
-    schedule.letter_count = 2 * (count + nodes)
+    process = group.rows[call.rank].process_index
+    root = group.rows[call.root].process_index
+    count = process_size(group, process)
+    processes = group.process_count
+    schedule.letter_count = 2 * (count + processes)
     schedule.letters = Int64s(memory(schedule, 16 * schedule.letter_count))
     zero_bytes(schedule.letters.address, 16 * schedule.letter_count)
     for i in range(count):
-        peer = group.rows[group.members[group.starts[node] + i]].endpoint
+        peer = group.rows[group.members[group.starts[process] + i]].endpoint
         _letter_step(schedule, RECEIVE_LETTER, peer, i)
-    _regroup_step(schedule, _BY_NODE, 0, count, nodes)
-    for other in range(nodes):
+    _regroup_step(schedule, _BY_PROCESS, 0, count, processes)
+    for other in range(processes):
         peer = group.rows[group.members[group.starts[other]]].endpoint
-        if other != node and _talks(call, other, node, root):
-            _letter_step(schedule, RECEIVE_LETTER, peer, count + nodes + other)
-        if other != node and _talks(call, node, other, root):
+        if other != process and _talks(call, other, process, root):
+            _letter_step(schedule, RECEIVE_LETTER, peer, count + processes + other)
+        if other != process and _talks(call, process, other, root):
             _letter_step(schedule, SEND_LETTER, peer, count + other)
-    _regroup_step(schedule, _BY_LOCAL_RANK, count + nodes, nodes, count)
+    _regroup_step(schedule, _BY_LOCAL_RANK, count + processes, processes, count)
     for i in range(count):
-        peer = group.rows[group.members[group.starts[node] + i]].endpoint
-        _letter_step(schedule, SEND_LETTER, peer, count + 2 * nodes + i)
+        peer = group.rows[group.members[group.starts[process] + i]].endpoint
+        _letter_step(schedule, SEND_LETTER, peer, count + 2 * processes + i)
 
 
 @native
@@ -176,7 +180,7 @@ def exchange_blocks(schedule: Schedule, call: Call, sent: Side) -> None:
     if not _uses_letters(call):
         return
     group = call.group
-    leader = group.members[group.starts[group.rows[call.rank].node]]
+    leader = group.members[group.starts[group.rows[call.rank].process_index]]
     outgoing = _new_letter(schedule, call, sent, True)
     _records(schedule, call, sent, True, outgoing)
     send(schedule, group.rows[leader].endpoint, outgoing, 0, outgoing.nbytes)
@@ -203,7 +207,7 @@ def regroup(step: Step, group: RankMap, endpoint: Endpoint) -> None:
             while offset < old[2 * i + 1]:
                 label = Label(old[2 * i] + offset)
                 row = group.rows[label.dest]
-                j = row.node if step.other == _BY_NODE else row.local_rank
+                j = row.process_index if step.other == _BY_PROCESS else row.local_rank
                 size = _record_size(label.nbytes)
                 if filling:
                     copy_bytes(new[2 * j] + new[2 * j + 1], label.address, size)

@@ -4,20 +4,7 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import (
-    ABSENT,
-    IN_PLACE,
-    IS_NONE,
-    SPECIFIED,
-    Buffer,
-    Words,
-    agree,
-    check,
-    narrow,
-    narrow_blocks,
-)
-from numba_ep.buffers.spans import set_part
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLGATHER,
     ALLTOALL,
     BCAST,
@@ -38,12 +25,25 @@ from numba_ep.collectives.calls import (
     kind_of,
     reduces,
 )
-from numba_ep.collectives.user_ops import UNLIKE, set_reduction
-from numba_ep.engine.state import Comm
+from numba_ep.arguments.user_ops import UNLIKE, set_reduction
+from numba_ep.buffers.buffer import (
+    ABSENT,
+    IN_PLACE,
+    IS_NONE,
+    SPECIFIED,
+    Buffer,
+    Words,
+    agree,
+    check,
+    narrow,
+    narrow_blocks,
+)
+from numba_ep.buffers.spans import set_part
 from numba_ep.errors import NO_TOPOLOGY, BadValue, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Int64s
 from numba_ep.libmpi import PROC_NULL
+from numba_ep.state.comms import Comm
 
 ROOT = MPI.ROOT
 _BAD_ROOT = problem(MPI.ERR_ROOT, "root {0} is not one of the {1} ranks")
@@ -260,7 +260,7 @@ def _describe_reduction(
             send.nbytes != receive.nbytes or send.buffer.element != received.element
         ):
             fail(comm, UNLIKE, send.nbytes, send.buffer.element, receive.nbytes, received.element)
-    if not comm.foreign:
+    if not comm.is_passthrough:
         set_reduction(call.reduction, comm, op, side.buffer)
     call.terms.op = call.reduction.code
     call.terms.element = side.buffer.element
@@ -276,7 +276,7 @@ def begin_call(call: Call, comm: Comm, number: int) -> None:
     begin_terms(call.terms, comm, number)
     call.rank = comm.rank
     call.neighbours = comm.neighbours
-    if not comm.foreign:
+    if not comm.is_passthrough:
         call.group = comm.context.group
         call.remote = comm.context.remote
 

@@ -8,10 +8,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.buffers.buffer import agree
-from numba_ep.buffers.spans import Span, copy_span, pack, set_span, unpack
-from numba_ep.collectives.board import meet, next_meeting, shown_by
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLREDUCE,
     ALLTOALL,
     BCAST,
@@ -31,15 +28,18 @@ from numba_ep.collectives.calls import (
     note_trouble,
     reduces,
 )
-from numba_ep.engine.failure import acquire, fail_team
-from numba_ep.engine.locks import unlock
-from numba_ep.engine.state import Comm
+from numba_ep.buffers.buffer import agree
+from numba_ep.buffers.spans import Span, copy_span, pack, set_span, unpack
+from numba_ep.collectives.board import meet, next_meeting, shown_by
 from numba_ep.errors import fail
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack, uninitialised
 from numba_ep.jit.records import NULL, OWN_LINE, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.operations import combine
+from numba_ep.state.comms import Comm
+from numba_ep.state.locks import unlock
+from numba_ep.supervision.failure import acquire, fail_team
 
 #: Reductions go a chunk at a time, so that partial results stay in the first-level cache.
 CHUNK_BYTES = 8 << 10

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words, narrow, set_buffer, set_bytes
-from numba_ep.collectives.board import begin_use, end_use, has_board, meet, next_meeting
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLGATHER,
     ALLREDUCE,
     BARRIER,
@@ -20,20 +18,23 @@ from numba_ep.collectives.calls import (
     begin_terms,
     kind_of,
 )
+from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words, narrow, set_buffer, set_bytes
+from numba_ep.collectives.board import begin_use, end_use, has_board, meet, next_meeting
 from numba_ep.collectives.describe import begin_call, describe, table_words
 from numba_ep.collectives.direct import CHUNK_BYTES, run_direct
-from numba_ep.collectives.library import pass_collective
 from numba_ep.collectives.running import run_schedule
-from numba_ep.collectives.shown import allreduce_plainly, is_small, run_shown
+from numba_ep.collectives.small import allreduce_plainly, is_small, run_shown
 from numba_ep.engine.comms import blank_comm, enter
-from numba_ep.engine.state import HELD, Comm
 from numba_ep.errors import CALL_OPTION_BITS
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
+from numba_ep.passthrough.collectives import pass_collective
 from numba_ep.passthrough.functions import declare, declare_forms
+from numba_ep.state.comms import Comm
+from numba_ep.state.requests import HELD
 
 _ROOM_WORDS = 128
 _LIBRARY_CALLS = {
@@ -49,7 +50,7 @@ _BARRIER, _BCAST, _ALLGATHER, _ALLREDUCE = (
 
 def forms(name: str, kind: int, options: int = 0) -> tuple[int, int, int]:
     """Declare the blocking, the nonblocking and the persistent form of a collective."""
-    return declare_forms(name, kind << KIND_SHIFT | options, large=not options & VECTOR)
+    return declare_forms(name, (kind << KIND_SHIFT) | options, large=not options & VECTOR)
 
 
 class _Room(Record):
@@ -62,7 +63,7 @@ def _among_endpoints(call: Call, comm: Comm) -> int:
         return run_schedule(call, comm, True)
     if is_small(call, comm.size):
         run_shown(call, comm)
-    elif call.group.nodes == 1 and call.reduction.itemsize <= CHUNK_BYTES:
+    elif call.group.process_count == 1 and call.reduction.itemsize <= CHUNK_BYTES:
         run_direct(call, comm)
     else:
         next_meeting(comm)
@@ -73,7 +74,7 @@ def _among_endpoints(call: Call, comm: Comm) -> int:
 
 @native(inline=True)
 def _perform(call: Call, comm: Comm, op: int) -> int:
-    if comm.foreign:
+    if comm.is_passthrough:
         return pass_collective(call, comm, op)
     outcome = uninitialised(Outcome)
     begin_use(comm)
@@ -104,7 +105,7 @@ def _barrier_by_messages(comm: Comm, number: int) -> int:
 
 @native(inline=True)
 def _barrier(comm: Comm, number: int) -> int:
-    if comm.foreign or number & HELD or not has_board(comm):
+    if comm.is_passthrough or number & HELD or not has_board(comm):
         return _barrier_by_messages(comm, number)
     terms = stack(Terms)
     begin_terms(terms, comm, number)
@@ -121,7 +122,7 @@ def _as_part_of_call(
 ) -> int:
     """Do a collective under the name of the call in progress. Return its request, or 0."""
     options = (1 << CALL_OPTION_BITS) - 1
-    number = inner if comm.foreign else comm.call & ~options | inner & options
+    number = inner if comm.is_passthrough else (comm.call & ~options) | (inner & options)
     if inner == _BARRIER:
         return _barrier(comm, number)
     return _start(comm, number, sent, received, root, op, NULL, NULL)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from numba_ep.buffers.spans import Span, set_part
-from numba_ep.collectives import circles
-from numba_ep.collectives.bundles import SMALL_BYTES, exchange_blocks
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLGATHER,
     ALLREDUCE,
     ALLTOALL,
@@ -25,7 +22,9 @@ from numba_ep.collectives.calls import (
     block_size,
     pack_terms,
 )
-from numba_ep.collectives.circles import (
+from numba_ep.buffers.spans import Span, set_part
+from numba_ep.collectives import algorithms
+from numba_ep.collectives.algorithms import (
     EVERYBODY,
     LEADERS,
     LOCAL,
@@ -37,6 +36,7 @@ from numba_ep.collectives.circles import (
     set_circle,
     share_out,
 )
+from numba_ep.collectives.bundles import SMALL_BYTES, exchange_blocks
 from numba_ep.collectives.schedule import (
     CHECK_TERMS,
     Schedule,
@@ -50,10 +50,10 @@ from numba_ep.collectives.schedule import (
     temporary,
     wait,
 )
-from numba_ep.engine.rankmaps import node_size
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import NULL, Int64s, Record
+from numba_ep.state.rankmaps import process_size
 
 #: Up to this many ranks, a root talks to each of them itself.
 _FEW_RANKS = 3
@@ -67,13 +67,13 @@ class _Levels(Record):
 
 @native
 def _levels(schedule: Schedule, call: Call, root: int, in_order: bool) -> _Levels:
-    """Return this rank's two circles. Mixed ranks that must stay in order get one level."""
+    """Return this rank's two algorithms. Mixed ranks that must stay in order get one level."""
     levels = _Levels(memory(schedule, _Levels.SIZE + 2 * Circle.SIZE))
     levels.local = Circle(levels[1].address)
     levels.leaders = levels.local[1]
     group = call.group
     set_circle(levels.local, schedule, group, LOCAL, call.rank, root)
-    flat = group.nodes == 1 or (in_order and not group.contiguous)
+    flat = group.process_count == 1 or (in_order and not group.contiguous)
     set_circle(levels.leaders, schedule, group, EVERYBODY if flat else LEADERS, call.rank, root)
     if flat:
         levels.local.size, levels.local.me = 1, 0
@@ -84,8 +84,8 @@ def _levels(schedule: Schedule, call: Call, root: int, in_order: bool) -> _Level
 def _broadcast(schedule: Schedule, call: Call, span: Span, root: int) -> None:
     levels = _levels(schedule, call, root, False)
     if levels.leaders.me >= 0:
-        circles.broadcast(levels.leaders, span)
-    circles.broadcast(levels.local, span)
+        algorithms.broadcast(levels.leaders, span)
+    algorithms.broadcast(levels.local, span)
 
 
 @native
@@ -101,9 +101,9 @@ def _reduce(schedule: Schedule, call: Call, result: Span, root: int) -> None:
     levels = _levels(schedule, call, first, in_order)
     nbytes = call.send.nbytes
     work = _work_for(schedule, result, nbytes)
-    value = circles.reduce_to_first(levels.local, flattened(schedule, call.send), work)
+    value = algorithms.reduce_to_first(levels.local, flattened(schedule, call.send), work)
     if levels.leaders.me >= 0:
-        value = circles.reduce_to_first(levels.leaders, value, work)
+        value = algorithms.reduce_to_first(levels.leaders, value, work)
     if call.rank == first == root:
         copy(schedule, result, 0, value, 0, nbytes)
     elif call.rank == first:
@@ -118,10 +118,10 @@ def _allreduce(schedule: Schedule, call: Call) -> None:
     levels = _levels(schedule, call, 0, not schedule.reduction.commutative)
     nbytes = call.send.nbytes
     work = _work_for(schedule, call.receive, nbytes)
-    value = circles.reduce_to_first(levels.local, flattened(schedule, call.send), work)
+    value = algorithms.reduce_to_first(levels.local, flattened(schedule, call.send), work)
     if levels.leaders.me >= 0:
-        circles.allreduce(levels.leaders, value, work)
-    circles.broadcast(levels.local, work)
+        algorithms.allreduce(levels.leaders, value, work)
+    algorithms.broadcast(levels.local, work)
     copy(schedule, call.receive, 0, work, 0, nbytes)
 
 
@@ -135,12 +135,12 @@ def _scan(schedule: Schedule, call: Call) -> None:
     if levels.local.size > 1:
         near = temporary(schedule, nbytes)
         total = temporary(schedule, nbytes)
-        circles.exscan(levels.local, value, near, total)
+        algorithms.exscan(levels.local, value, near, total)
     if levels.leaders.me >= 0:
-        circles.exscan(levels.leaders, total, far, NULL)
+        algorithms.exscan(levels.leaders, total, far, NULL)
     prefix = near
     if call.rank > levels.local.me:  # there are processes before this one
-        circles.broadcast(levels.local, far)
+        algorithms.broadcast(levels.local, far)
         if levels.local.me:
             reduce(schedule, far, far, near, 0, nbytes)
         prefix = far
@@ -157,7 +157,7 @@ def _positions(schedule: Schedule, call: Call, side: Side, levels: _Levels) -> I
     It gives both circles, which are rooted at rank 0, their cuts.
     """
     group = call.group
-    positions = Int64s(memory(schedule, 8 * (group.size + group.nodes + 2)))
+    positions = Int64s(memory(schedule, 8 * (group.size + group.process_count + 2)))
     positions[0] = 0
     for i in range(group.size):
         positions[i + 1] = positions[i] + block_size(side, group.members[i])
@@ -166,10 +166,10 @@ def _positions(schedule: Schedule, call: Call, side: Side, levels: _Levels) -> I
         levels.leaders.cuts = positions
         levels.local.cuts = Int64s(positions.address + 8 * call.rank)
         return positions
-    levels.local.cuts = Int64s(positions.address + 8 * group.starts[row.node])
+    levels.local.cuts = Int64s(positions.address + 8 * group.starts[row.process_index])
     levels.leaders.cuts = Int64s(positions.address + 8 * (group.size + 1))
-    for node in range(group.nodes + 1):
-        levels.leaders.cuts[node] = positions[group.starts[node]]
+    for process in range(group.process_count + 1):
+        levels.leaders.cuts[process] = positions[group.starts[process]]
     return positions
 
 
@@ -204,10 +204,10 @@ def _allgather(schedule: Schedule, call: Call) -> None:
     work = stack(Span)
     set_part(work, call.receive if direct else temporary(schedule, total), 0, total)
     copy(schedule, work, cut(levels.local, levels.local.me), call.send, 0, call.send.nbytes)
-    circles.gather(levels.local, work, 0)
+    algorithms.gather(levels.local, work, 0)
     if levels.leaders.me >= 0:
-        circles.allgather(levels.leaders, work)
-    circles.broadcast(levels.local, work)
+        algorithms.allgather(levels.leaders, work)
+    algorithms.broadcast(levels.local, work)
     if not direct:
         _repack(schedule, call, call.receive, work, positions, False)
 
@@ -241,26 +241,26 @@ def _reduce_scatter(schedule: Schedule, call: Call) -> None:
     else:
         _repack(schedule, call, call.send, work, positions, True)
     cuts = levels.local.cuts
-    value = circles.reduce_to_first(levels.local, value, work)
+    value = algorithms.reduce_to_first(levels.local, value, work)
     levels.local.cuts = cuts
     if levels.leaders.me >= 0:
-        circles.reduce_scatter(levels.leaders, value, work)
-    circles.scatter(levels.local, work, 0)
+        algorithms.reduce_scatter(levels.leaders, value, work)
+    algorithms.scatter(levels.local, work, 0)
     copy(schedule, call.receive, 0, work, cut(levels.local, levels.local.me), call.receive.nbytes)
 
 
 @native
 def _turn_at_root(schedule: Schedule, call: Call, work: Span, gathering: bool) -> None:
-    """Copy between the root's buffer and `work`, whose blocks are in the order of the circles."""
+    """Copy between the root's buffer and `work`, whose blocks are in the circles' order."""
     group = call.group
     size = call.terms.nbytes
     position = 0
-    for step in range(group.nodes):
-        node = (group.rows[call.root].node + step) % group.nodes
-        count = node_size(group, node)
+    for step in range(group.process_count):
+        process = (group.rows[call.root].process_index + step) % group.process_count
+        count = process_size(group, process)
         for i in range(count):
             index = i if step else (i + group.rows[call.root].local_rank) % count
-            offset = group.members[group.starts[node] + index] * size
+            offset = group.members[group.starts[process] + index] * size
             if gathering:
                 copy(schedule, call.receive, offset, work, position, size)
             else:
@@ -279,25 +279,25 @@ def _gather_or_scatter(schedule: Schedule, call: Call) -> None:
     share_out(local, local.size * size, size)
     share_out(leaders, leaders.size * size, size)
     if leaders.level == LEADERS and leaders.me >= 0:
-        leaders.cuts = Int64s(memory(schedule, 8 * (group.nodes + 1)))
+        leaders.cuts = Int64s(memory(schedule, 8 * (group.process_count + 1)))
         leaders.cuts[0] = 0
-        for i in range(group.nodes):
-            count = node_size(group, (i + leaders.shift) % group.nodes)
+        for i in range(group.process_count):
+            count = process_size(group, (i + leaders.shift) % group.process_count)
             leaders.cuts[i + 1] = leaders.cuts[i] + count * size
     top = leaders if leaders.me >= 0 else local
     base = cut(top, top.me)
     work = temporary(schedule, cut(top, top.me + reach(top)) - base)
     if call.kind == GATHER:
         copy(schedule, work, 0, call.send, 0, size)
-        circles.gather(local, work, cut(local, local.me))
+        algorithms.gather(local, work, cut(local, local.me))
         if leaders.me >= 0:
-            circles.gather(leaders, work, base)
+            algorithms.gather(leaders, work, base)
     if call.rank == call.root:
         _turn_at_root(schedule, call, work, call.kind == GATHER)
     if call.kind == SCATTER:
         if leaders.me >= 0:
-            circles.scatter(leaders, work, base)
-        circles.scatter(local, work, cut(local, local.me))
+            algorithms.scatter(leaders, work, base)
+        algorithms.scatter(local, work, cut(local, local.me))
         if not call.in_place:
             copy(schedule, call.receive, 0, work, 0, size)
 

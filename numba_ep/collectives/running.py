@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from numba_ep.buffers.buffer import agree
-from numba_ep.buffers.spans import Span, copy_span, hold, let_go, set_part, set_span, unpack
-from numba_ep.collectives.bundles import Label, regroup
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     NEIGHBOR_ALLGATHER,
     OTHER_SIZE,
     OTHER_TYPE,
@@ -17,6 +14,9 @@ from numba_ep.collectives.calls import (
     reduces,
     unpack_terms,
 )
+from numba_ep.buffers.buffer import agree
+from numba_ep.buffers.spans import Span, copy_span, hold, let_go, set_part, set_span, unpack
+from numba_ep.collectives.bundles import Label, regroup
 from numba_ep.collectives.planning import plan, plan_check
 from numba_ep.collectives.schedule import (
     CHECK_TERMS,
@@ -35,8 +35,6 @@ from numba_ep.collectives.schedule import (
     new_schedule,
 )
 from numba_ep.engine.delivery import start_receive
-from numba_ep.engine.failure import abandon_call, acquire
-from numba_ep.engine.locks import unlock
 from numba_ep.engine.posting import (
     address_receive,
     new_compound,
@@ -44,9 +42,19 @@ from numba_ep.engine.posting import (
     send_child,
     start_compound,
 )
-from numba_ep.engine.rankmaps import hold_rank_map, release_rank_map
 from numba_ep.engine.requests import new_child, set_problem
-from numba_ep.engine.state import (
+from numba_ep.jit.native import function_address, native
+from numba_ep.jit.primitives import copy_bytes, fetch_add, load_relaxed, stack, store_relaxed
+from numba_ep.jit.records import Atomic, Int64s
+from numba_ep.jit.system import release_meminfo
+from numba_ep.kernels.operations import Reduction, combine
+from numba_ep.kernels.tags import encode_match
+from numba_ep.p2p.completion import finish
+from numba_ep.p2p.transfers import receive_at_once
+from numba_ep.state.comms import Comm
+from numba_ep.state.locks import unlock
+from numba_ep.state.rankmaps import hold_rank_map, release_rank_map
+from numba_ep.state.requests import (
     ADVANCE,
     DISPOSE,
     EXACT,
@@ -56,17 +64,9 @@ from numba_ep.engine.state import (
     PERSISTENT,
     RECEIVE as RECEIVING,
     START,
-    Comm,
     Request,
 )
-from numba_ep.jit.native import function_address, native
-from numba_ep.jit.primitives import copy_bytes, fetch_add, load_relaxed, stack, store_relaxed
-from numba_ep.jit.records import Atomic, Int64s
-from numba_ep.jit.system import release_meminfo
-from numba_ep.kernels.operations import Reduction, combine
-from numba_ep.kernels.tags import encode_match
-from numba_ep.p2p.completion import finish
-from numba_ep.p2p.transfers import receive_at_once
+from numba_ep.supervision.failure import abandon_call, acquire
 
 #: A schedule's tag is its number in these bits. A persistent one has the next bit too.
 _NUMBER_MASK = 2**29 - 1
@@ -218,7 +218,7 @@ def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     schedule.context = comm.id + 1
     if call.number & PERSISTENT:
         comm.persistents += 1
-        schedule.tag = comm.persistents & _NUMBER_MASK | _NUMBER_MASK + 1
+        schedule.tag = (comm.persistents & _NUMBER_MASK) | (_NUMBER_MASK + 1)
     else:
         comm.sequence += 1
         schedule.tag = comm.sequence & _NUMBER_MASK

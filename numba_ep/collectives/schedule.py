@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import Annotated
 
 from numba_ep.buffers.spans import Span, set_part, set_span
-from numba_ep.engine.state import RankMap
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, zero_bytes
 from numba_ep.jit.records import INLINE, Align, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.operations import Reduction
+from numba_ep.state.comms import RankMap
 
 SEND, RECEIVE, WAIT, COPY, REDUCE, CHECK_TERMS = range(6)
 # The steps of `bundles`.
@@ -98,12 +98,12 @@ def memory(schedule: Schedule, nbytes: int) -> int:
     """Return memory that lasts as long as the schedule."""
     if schedule.arena_used + nbytes <= _ARENA_BYTES:
         address = schedule.arena.address + schedule.arena_used
-        schedule.arena_used += nbytes + 15 & -16
+        schedule.arena_used += (nbytes + 15) & -16
         return address
     block = allocate(nbytes + 80)
     Int64s(block)[0] = schedule.blocks
     schedule.blocks = block
-    return block + 79 & -64
+    return (block + 79) & -64
 
 
 @native

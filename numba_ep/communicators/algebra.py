@@ -4,26 +4,19 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
+from numba_ep.arguments.groups import EMPTY, Group, count_common, enter_group, new_group, positions
 from numba_ep.buffers.buffer import Words
-from numba_ep.communicators.groups import (
-    EMPTY,
-    Group,
-    count_common,
-    enter_group,
-    new_group,
-    positions,
-)
-from numba_ep.communicators.library import comm_compare
 from numba_ep.engine.comms import enter
-from numba_ep.engine.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
-from numba_ep.engine.state import RankMap
 from numba_ep.errors import call, check_mpi, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int8s, Int32s
 from numba_ep.jit.system import allocate, allocate_zeroed, free
 from numba_ep.libmpi import PROC_NULL, UNDEFINED
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.passthrough.communicators import comm_compare
+from numba_ep.state.comms import RankMap
+from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
 
 #: In place of a group's handle: all ranks of the team.
 WHOLE_TEAM = -2
@@ -73,7 +66,7 @@ def _group_from(like: Group, endpoints: Int32s, count: int, call: int) -> int:
     for rank in range(count):
         ranks.rows[rank].endpoint = endpoints[rank]
     free(endpoints)
-    if count and like.team != LIBRARY.team:
+    if count and like.team != PASSTHROUGH.team:
         finish_rank_map(ranks, like.team.peers, like.team.processes)
     return new_group(like, ranks, call)
 
@@ -191,7 +184,7 @@ def compare_comms(first_word: int, second_word: int) -> int:
     first, second = enter(first_word, _COMPARE_COMMS), enter(second_word, _COMPARE_COMMS)
     if first.team != second.team or first.is_inter != second.is_inter:
         return _UNEQUAL
-    if first.foreign:
+    if first.is_passthrough:
         result = stack(Int32s)
         check_mpi(first, comm_compare(first.handle, second.handle, result))
         return result[0]

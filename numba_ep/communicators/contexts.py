@@ -10,14 +10,15 @@ from typing import Annotated
 
 from numba_ep.collectives.board import NO_BOARD
 from numba_ep.engine.comms import new_context
-from numba_ep.engine.locks import lock, unlock
-from numba_ep.engine.rankmaps import finish_rank_map, new_rank_map, node_size
-from numba_ep.engine.state import Comm, Context, RankMap, Team
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.jit.native import call_native, native
 from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_release
 from numba_ep.jit.records import INLINE, Atomic, Inline, Record, singleton
 from numba_ep.jit.system import allocate_zeroed, free
+from numba_ep.state.comms import Comm, Context, RankMap
+from numba_ep.state.endpoints import Team
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.rankmaps import finish_rank_map, new_rank_map, process_size
 
 #: With this bit, an id names a context for messages among some of the communicator's ranks.
 ASIDE = 1 << 62
@@ -60,7 +61,7 @@ def propose_id(comm: Comm) -> int:
     """Return an id that no communicator of the team has had."""
     endpoint = comm.endpoint
     endpoint.contexts_made += 1
-    return (endpoint.id << _COUNT_BITS | endpoint.contexts_made) << 1
+    return ((endpoint.id << _COUNT_BITS) | endpoint.contexts_made) << 1
 
 
 @native(inline=True)
@@ -122,10 +123,10 @@ def joined(team: Team, first: RankMap, second: RankMap) -> RankMap:
 @native
 def context_for(team: Team, group: RankMap, remote: RankMap) -> int:
     """Return the address of a context for a group's endpoints in this process, given its maps."""
-    node = 0
-    while group.rows[group.members[group.starts[node]]].process != team.process:
-        node += 1
-    context = new_context(group, remote, node_size(group, node))
+    process = 0
+    while group.rows[group.members[group.starts[process]]].process != team.process:
+        process += 1
+    context = new_context(group, remote, process_size(group, process))
     if remote and comes_first(group, remote):
         context.both = joined(team, group, remote)
     elif remote:

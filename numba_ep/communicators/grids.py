@@ -1,24 +1,24 @@
-"""Cartesian topologies. An ordinary communicator has a copy of its grid, and the same queries."""
+"""Cartesian topologies. A pass-through communicator has a copy of its grid, for queries."""
 
 from __future__ import annotations
 
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Words
-from numba_ep.communicators import library
 from numba_ep.communicators.duplication import duplicate
-from numba_ep.communicators.library import adopted, c_ints, word_or_null
 from numba_ep.communicators.queries import require_intra
 from numba_ep.communicators.splitting import split_within
 from numba_ep.communicators.tiling import Grid, cell_of, stride_of
 from numba_ep.engine.comms import enter, new_neighbours
-from numba_ep.engine.state import Comm
 from numba_ep.errors import NO_TOPOLOGY, BadValue, call, check_mpi, fail, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int32s, Int64s
 from numba_ep.jit.system import free
 from numba_ep.libmpi import PROC_NULL, UNDEFINED
+from numba_ep.passthrough import communicators as library
+from numba_ep.passthrough.communicators import adopted, c_ints, word_or_null
+from numba_ep.state.comms import Comm
 
 _CART = MPI.CART
 _MOST_CELLS = 2**31 - 1
@@ -120,12 +120,12 @@ def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
     comm = enter(word, _CREATE)
     grid = stack(Grid)
     _describe(comm, grid, dims, periods)
-    if comm.foreign:
+    if comm.is_passthrough:
         made = stack(Int64s)
         code = _ask_library(comm, _CREATE, dims, periods, reorder, made)
         return word_or_null(adopted(comm, code, made))
     group = comm.context.group
-    moves = reorder != 0 and group.nodes > 1
+    moves = reorder != 0 and group.process_count > 1
     if grid.cells == comm.size and not moves:
         return _lay_grid(duplicate(comm), grid, Int64s(0))
     if comm.rank >= grid.cells:
@@ -140,7 +140,7 @@ def cart_map(word: int, dims: Words, periods: Words) -> int:
     comm = enter(word, _MAP)
     grid = stack(Grid)
     _describe(comm, grid, dims, periods)
-    if comm.foreign:
+    if comm.is_passthrough:
         rank = stack(Int64s)
         check_mpi(comm, _ask_library(comm, _MAP, dims, periods, 0, rank))
         return Int32s(rank.address)[0]
@@ -153,7 +153,7 @@ def sub_grid(word: int, remain: Words) -> int:
     grid = stack(Grid)
     comm = _enter_grid(word, _SUB, grid)
     _check_length(comm, grid, remain)
-    if comm.foreign:
+    if comm.is_passthrough:
         flags, made = c_ints(remain), stack(Int64s)
         code = library.cart_sub(comm.handle, flags, made)
         free(flags)

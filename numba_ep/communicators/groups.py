@@ -1,186 +1,28 @@
-"""The records of groups, and how they come from communicators and go to the library.
-
-A group is a rank map, and the endpoint from which it is seen. In the group of an ordinary
-communicator, each row has only its `endpoint`, which is a rank of the library's COMM_WORLD.
-"""
+"""The groups of a communicator, and those within it."""
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from mpi4py import MPI
 
-from numba_ep.communicators import library
+from numba_ep.arguments.groups import Group, count_common, enter_group, new_group
 from numba_ep.communicators.queries import require_inter
 from numba_ep.engine.comms import enter
-from numba_ep.engine.pools import (
-    CAPACITY,
-    SHORT_MASK,
-    find,
-    find_short,
-    give_back,
-    new_pool,
-    record_at,
-    take,
-)
-from numba_ep.engine.rankmaps import hold_rank_map, new_rank_map, release_rank_map
-from numba_ep.engine.state import Comm, RankMap, Team
-from numba_ep.errors import Site, call, check_mpi, fail, fail_call, problem
+from numba_ep.errors import call, fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import load_acquire, stack
-from numba_ep.jit.records import INLINE, NULL, Int32s, Int64s, singleton
-from numba_ep.jit.system import allocate, allocate_zeroed, free
-from numba_ep.libmpi import HANDLES, UNDEFINED
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.jit.primitives import stack
+from numba_ep.passthrough.groups import pass_group_of
+from numba_ep.state.comms import Comm
+from numba_ep.state.rankmaps import hold_rank_map
 
-#: The handle of every group with no ranks.
-EMPTY = -1
-_GROUPS = new_pool("groups")
 _GET, _GET_REMOTE = call("Get_group"), call("Get_remote_group")
-_FREE = call("Group.Free")
-_NULL = problem(MPI.ERR_GROUP, "the group is null, or it or its team has been freed")
-_TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another group; a process can have {0}")
 _OUTSIDERS = problem(MPI.ERR_GROUP, "{0} of the group's {1} ranks are not in the communicator")
-_OTHER_JOB = problem(MPI.ERR_GROUP, "the group has processes of another job: use mpi4py for it")
-
-
-class Group(Site):
-    """Its `rank` is that of the endpoint that made it, or UNDEFINED."""
-
-    ranks: RankMap
-    #: For a group of an ordinary communicator, the team of `LIBRARY`. NULL if it is empty.
-    team: Team
-    #: The team's rank for the endpoint that made it, and the team's size.
-    owner: int
-    universe: int
-
-
-class _Empty(Group):
-    no_ranks: Annotated[RankMap, INLINE]
-
-
-_EMPTY = singleton(_Empty, "empty_group")
-_EMPTY.word, _EMPTY.rank, _EMPTY.ranks = EMPTY, UNDEFINED, _EMPTY.no_ranks
-
-
-@native
-def find_group(word: int) -> Group:
-    """Return the group of a handle, or NULL."""
-    return Group(_EMPTY.address if word == EMPTY else find(_GROUPS, Group.SIZE, word).address)
-
-
-@native
-def enter_group(word: int, call: int) -> Group:
-    """Return the group of a handle, or raise. Threads may share it, so it is not a call's site."""
-    group = find_group(word)
-    if not group:
-        fail_call(call, -1, _NULL)
-    return group
-
-
-@native
-def live_group(word: int) -> int:
-    """Return a group's handle, or 0 if it is stale."""
-    return word if find_group(word) else 0
-
-
-@native
-def rank_in(ranks: RankMap, endpoint: int) -> int:
-    """Return the rank that an endpoint has in a map, or UNDEFINED."""
-    for rank in range(ranks.size):
-        if ranks.rows[rank].endpoint == endpoint:
-            return rank
-    return UNDEFINED
-
-
-@native
-def positions(ranks: RankMap, universe: int) -> Int32s:
-    """Return, for `free`, 1 more than the rank of each endpoint of the team; 0 if it has none."""
-    table = Int32s(allocate_zeroed(4 * universe))
-    for rank in range(ranks.size):
-        table[ranks.rows[rank].endpoint] = rank + 1
-    return table
-
-
-@native
-def count_common(first: RankMap, second: RankMap, universe: int) -> int:
-    """Return how many endpoints two maps both have."""
-    table = positions(first, universe)
-    count = 0
-    for rank in range(second.size):
-        count += table[second.rows[rank].endpoint] != 0
-    free(table)
-    return count
-
-
-@native
-def new_group(like: Group, ranks: RankMap, call: int) -> int:
-    """Return a group with the team and the owner of another. It takes over one use of the map."""
-    if not ranks.size:
-        release_rank_map(ranks)
-        return EMPTY
-    group = Group(take(_GROUPS, Group.SIZE).address)
-    if not group:
-        fail_call(call, -1, _TOO_MANY, CAPACITY)
-    group.ranks = ranks
-    group.team, group.owner, group.universe = like.team, like.owner, like.universe
-    group.rank = rank_in(ranks, like.owner)
-    return group.word
-
-
-@native
-def from_library(handle: int, call: int) -> int:
-    """Return a group with the ranks of one of the library's."""
-    like = stack(Group)
-    like.call, like.rank = call, -1
-    like.team, like.owner, like.universe = LIBRARY.team, HANDLES.world_rank, HANDLES.world_size
-    found = stack(Int32s)
-    check_mpi(like, library.group_size(handle, found))
-    size = found[0]
-    numbers = Int32s(allocate(8 * size))
-    for rank in range(size):
-        numbers[rank] = rank
-    translated = Int32s(numbers.address + 4 * size)
-    code = library.group_translate_ranks(handle, size, numbers, HANDLES.world_group, translated)
-    ranks = new_rank_map(size)
-    lowest = 0
-    for rank in range(size):
-        ranks.rows[rank].endpoint = translated[rank]
-        lowest = min(lowest, translated[rank])
-    free(numbers)
-    if code or lowest < 0:
-        release_rank_map(ranks)
-        check_mpi(like, code)
-        fail(like, _OTHER_JOB)
-    return new_group(like, ranks, call)
-
-
-@native
-def library_group(site: Site, group: Group) -> int:
-    """Return a handle of the library's for an ordinary group, which the caller frees."""
-    size = group.ranks.size
-    numbers = Int32s(allocate(4 * size))
-    for rank in range(size):
-        numbers[rank] = group.ranks.rows[rank].endpoint
-    handle = stack(Int64s)
-    code = library.group_incl(HANDLES.world_group, size, numbers, handle)
-    free(numbers)
-    check_mpi(site, code)
-    return handle[0]
 
 
 @native
 def group_of(comm: Comm, remote: bool) -> int:
     """Return the local or the remote group of a communicator."""
-    if comm.foreign:
-        handle = stack(Int64s)
-        if remote:
-            check_mpi(comm, library.comm_remote_group(comm.handle, handle))
-        else:
-            check_mpi(comm, library.comm_group(comm.handle, handle))
-        word = from_library(handle[0], comm.call)
-        library.group_free(handle)
-        return word
+    if comm.is_passthrough:
+        return pass_group_of(comm, remote)
     like = stack(Group)
     like.team, like.owner, like.universe = comm.team, comm.endpoint.id, comm.team.size
     ranks = comm.context.remote if remote else comm.context.group
@@ -203,43 +45,8 @@ def subgroup_of(comm: Comm, word: int) -> Group:
     size = inside = group.ranks.size
     if group.team != comm.team:
         inside = 0
-    elif not comm.foreign:
+    elif not comm.is_passthrough:
         inside = count_common(comm.context.group, group.ranks, group.universe)
     if inside < size:
         fail(comm, _OUTSIDERS, size - inside, size)
     return group
-
-
-@native
-def _drop(group: Group) -> None:
-    release_rank_map(group.ranks)
-    group.team = NULL
-    give_back(_GROUPS, group)
-
-
-@native
-def free_group(word: int) -> None:
-    """`Group.Free`."""
-    if word != EMPTY:
-        _drop(enter_group(word, _FREE))
-
-
-@native
-def drop_all_groups(team: Team) -> None:
-    """Free the groups that a team that has stopped still has."""
-    for index in range(1, load_acquire(_GROUPS.used) + 1):
-        group = Group(record_at(_GROUPS, Group.SIZE, index).address)
-        if group.team == team:
-            _drop(group)
-
-
-@native
-def group_to_int(word: int) -> int:
-    """`Group.toint`."""
-    return EMPTY if word == EMPTY else live_group(word) & SHORT_MASK
-
-
-@native
-def group_from_int(short: int) -> int:
-    """`Group.fromint`."""
-    return EMPTY if short == EMPTY else find_short(_GROUPS, Group.SIZE, short)

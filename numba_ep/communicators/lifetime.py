@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.communicators import library
+from numba_ep.arguments.groups import drop_all_groups
 from numba_ep.communicators.attributes import delete_attributes, forget_notes
-from numba_ep.communicators.groups import drop_all_groups
 from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context
-from numba_ep.engine.pools import give_back, record_at
-from numba_ep.engine.rankmaps import finish_rank_map, new_rank_map, release_rank_map
-from numba_ep.engine.state import Comm, Team
 from numba_ep.engine.teams import CREATE
 from numba_ep.errors import call, check_mpi, fail, problem
 from numba_ep.jit.native import native
@@ -18,7 +14,12 @@ from numba_ep.jit.primitives import fetch_add, load_acquire, load_relaxed, stack
 from numba_ep.jit.records import NULL, Int64s
 from numba_ep.jit.system import free
 from numba_ep.libmpi import HANDLES
+from numba_ep.passthrough import communicators as library
 from numba_ep.passthrough.comms import forget_comm
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import Team
+from numba_ep.state.pools import give_back, record_at
+from numba_ep.state.rankmaps import finish_rank_map, new_rank_map, release_rank_map
 
 _FREE, _ABORT = call("Free"), call("Abort")
 _PREDEFINED = problem(
@@ -75,10 +76,14 @@ def free_comm(word: int, if_possible: bool) -> None:
     if if_possible and not find_comm(word):
         return
     comm = enter(word, _FREE)
-    if comm.handle in (HANDLES.comm_world, HANDLES.comm_self) if comm.foreign else not comm.id:
+    if (
+        comm.handle in (HANDLES.comm_world, HANDLES.comm_self)
+        if comm.is_passthrough
+        else not comm.id
+    ):
         if not if_possible:
             fail(comm, _PREDEFINED)
-    elif comm.foreign:
+    elif comm.is_passthrough:
         handle = stack(Int64s)
         handle[0] = comm.handle
         check_mpi(comm, library.comm_free(handle))
@@ -93,4 +98,4 @@ def free_comm(word: int, if_possible: bool) -> None:
 def abort(word: int, code: int) -> None:
     """`Abort`."""
     comm = enter(word, _ABORT)
-    check_mpi(comm, library.abort(comm.handle if comm.foreign else HANDLES.comm_world, code))
+    check_mpi(comm, library.abort(comm.handle if comm.is_passthrough else HANDLES.comm_world, code))

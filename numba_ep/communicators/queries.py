@@ -5,12 +5,12 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.engine.comms import COMMS, enter, find_comm
-from numba_ep.engine.pools import SHORT_MASK, find_short
-from numba_ep.engine.rankmaps import node_size
-from numba_ep.engine.state import Comm, RankMap
 from numba_ep.errors import NO_TOPOLOGY, call, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.libmpi import UNDEFINED
+from numba_ep.state.comms import Comm, RankMap
+from numba_ep.state.pools import SHORT_MASK, find_short
+from numba_ep.state.rankmaps import process_size
 
 _RANK, _SIZE, _IS_INTER = call("Get_rank"), call("Get_size"), call("Is_inter")
 _PROCESS, _LOCAL_RANK, _LOCAL_SIZE = call("process"), call("local_rank"), call("local_size")
@@ -18,7 +18,9 @@ _RANK_MAP, _DEGREES = call("rank_map"), call("degrees")
 _REMOTE_SIZE, _TOPOLOGY = call("Get_remote_size"), call("Get_topology")
 _NEEDS_INTRA = problem(MPI.ERR_COMM, "this is an intercommunicator; Merge gives one of one group")
 _NEEDS_INTER = problem(MPI.ERR_COMM, "this is not an intercommunicator")
-_NO_MAP = problem(MPI.ERR_COMM, "an ordinary communicator has no rank map; each rank is a process")
+_NO_MAP = problem(
+    MPI.ERR_COMM, "a pass-through communicator has no rank map; each rank is a process"
+)
 
 
 @native
@@ -49,35 +51,35 @@ def is_inter(word: int) -> bool:
 def process_of(word: int) -> int:
     """The rank of the endpoint's process in the parent."""
     comm = enter(word, _PROCESS)
-    return comm.rank if comm.foreign else comm.team.process
+    return comm.rank if comm.is_passthrough else comm.team.process
 
 
 @native
 def local_rank_of(word: int) -> int:
     """The endpoint's index among the communicator's endpoints in its process."""
     comm = enter(word, _LOCAL_RANK)
-    return 0 if comm.foreign else comm.context.group.rows[comm.rank].local_rank
+    return 0 if comm.is_passthrough else comm.context.group.rows[comm.rank].local_rank
 
 
 @native(inline=True)
 def local_size(comm: Comm) -> int:
     """Return the number of ranks that an endpoint's group has in this process."""
     group = comm.context.group
-    return node_size(group, group.rows[comm.rank].node)
+    return process_size(group, group.rows[comm.rank].process_index)
 
 
 @native
 def local_size_of(word: int) -> int:
     """The number of the communicator's endpoints in this process."""
     comm = enter(word, _LOCAL_SIZE)
-    return 1 if comm.foreign else local_size(comm)
+    return 1 if comm.is_passthrough else local_size(comm)
 
 
 @native
 def rank_map_of(word: int) -> int:
     """Return the address of the `RankMap` of the ranks that messages go to."""
     comm = enter(word, _RANK_MAP)
-    if comm.foreign:
+    if comm.is_passthrough:
         fail(comm, _NO_MAP)
     ranks: RankMap = comm.context.remote if comm.is_inter else comm.context.group
     return ranks.address
@@ -121,9 +123,9 @@ def remote_size_of(word: int) -> int:
 
 
 @native
-def is_ordinary(word: int) -> bool:
+def is_passthrough(word: int) -> bool:
     """Tell whether a communicator is the library's."""
-    return enter(word, _SIZE).foreign != 0
+    return enter(word, _SIZE).is_passthrough != 0
 
 
 @native

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
+from numba_ep.arguments.groups import Group, rank_in
 from numba_ep.collectives.entry import allgather_within, broadcast_within
-from numba_ep.communicators import library
 from numba_ep.communicators.contexts import (
     ASIDE,
     View,
@@ -17,12 +17,9 @@ from numba_ep.communicators.contexts import (
     shared_context,
     side_of,
 )
-from numba_ep.communicators.groups import Group, library_group, rank_in, subgroup_of
-from numba_ep.communicators.library import adopted, word_or_null
+from numba_ep.communicators.groups import subgroup_of
 from numba_ep.communicators.queries import require_intra
 from numba_ep.engine.comms import enter, new_comm
-from numba_ep.engine.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
-from numba_ep.engine.state import Comm, Peer, RankMap
 from numba_ep.errors import call, fail, problem
 from numba_ep.jit.native import c_entry, function_address, native
 from numba_ep.jit.primitives import c_function, stack
@@ -31,6 +28,12 @@ from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.ranks import Row
 from numba_ep.libmpi import HANDLES, UNDEFINED
 from numba_ep.p2p.transfers import BAD_TAG, TAG_UB
+from numba_ep.passthrough import communicators as library
+from numba_ep.passthrough.communicators import adopted, word_or_null
+from numba_ep.passthrough.groups import group_free, library_group
+from numba_ep.state.comms import Comm, RankMap
+from numba_ep.state.endpoints import Peer
+from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
 
 _SPLIT, _SPLIT_TYPE, _CREATE, _CREATE_GROUP = map(
     call, ("Split", "Split_type", "Create", "Create_group")
@@ -147,7 +150,7 @@ def split(word: int, color: int, key: int) -> int:
     comm = enter(word, _SPLIT)
     if color < 0 and color != UNDEFINED:
         fail(comm, _BAD_COLOR, color)
-    if comm.foreign:
+    if comm.is_passthrough:
         made = stack(Int64s)
         return word_or_null(adopted(comm, library.comm_split(comm.handle, color, key, made), made))
     return word_or_null(split_within(comm, color, key))
@@ -157,7 +160,7 @@ def split(word: int, color: int, key: int) -> int:
 def split_type(word: int, kind: int, key: int, info: int) -> int:
     """`Split_type`. Of the hardware, endpoints know only who shares their memory."""
     comm = enter(word, _SPLIT_TYPE)
-    if comm.foreign:
+    if comm.is_passthrough:
         made = stack(Int64s)
         code = library.comm_split_type(comm.handle, kind, key, info or HANDLES.info_null, made)
         return word_or_null(adopted(comm, code, made))
@@ -180,7 +183,7 @@ def _create_in_library(comm: Comm, number: int, group: Group, tag: int) -> int:
         code = library.comm_create(comm.handle, members[0], made)
     else:
         code = library.comm_create_group(comm.handle, members[0], tag, made)
-    library.group_free(members)
+    group_free(members)
     return word_or_null(adopted(comm, code, made))
 
 
@@ -189,7 +192,7 @@ def create(word: int, group_word: int) -> int:
     """`Create`. The ranks of an intracommunicator may give different groups, if disjoint."""
     comm = enter(word, _CREATE)
     group = subgroup_of(comm, group_word)
-    if comm.foreign:
+    if comm.is_passthrough:
         return _create_in_library(comm, _CREATE, group, 0)
     rank = rank_in(group.ranks, comm.endpoint.id)
     color = UNDEFINED
@@ -211,7 +214,7 @@ def create_group(word: int, group_word: int, tag: int) -> int:
     group = subgroup_of(comm, group_word)
     if not 0 <= tag <= TAG_UB:
         fail(comm, BAD_TAG, tag)
-    if comm.foreign:
+    if comm.is_passthrough:
         return _create_in_library(comm, _CREATE_GROUP, group, tag)
     rank = rank_in(group.ranks, comm.endpoint.id)
     if rank == UNDEFINED:

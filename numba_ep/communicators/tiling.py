@@ -6,11 +6,11 @@ follows only its own side of each cut, so the work is proportional to the cells.
 
 from __future__ import annotations
 
-from numba_ep.engine.state import RankMap
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int64s, Record
 from numba_ep.jit.system import allocate, allocate_zeroed, free
+from numba_ep.state.comms import RankMap
 
 
 class Grid(Record):
@@ -80,15 +80,15 @@ def _cut(grid: Grid, region: _Region, lower: int, keep_lower: bool) -> None:
 
 
 @native
-def _lower_share(nodes: int) -> int:
+def _lower_share(processes: int) -> int:
     """Return about half, such that both parts are multiples of the same large number."""
     factor = 2
-    while factor * factor <= nodes:
-        if nodes % factor:
+    while factor * factor <= processes:
+        if processes % factor:
             factor += 1
         else:
-            return nodes // factor * (factor // 2)
-    return nodes // 2
+            return processes // factor * (factor // 2)
+    return processes // 2
 
 
 @native
@@ -96,20 +96,22 @@ def cell_of(grid: Grid, ranks: RankMap, rank: int) -> int:
     """Return the cell for one of the first `grid.cells` ranks."""
     region = stack(_Region)
     region.cells, region.count = Int64s(allocate(8 * grid.cells)), grid.cells
-    before = Int64s(allocate_zeroed(8 * (ranks.nodes + 1)))  # the cells of the earlier nodes
+    before = Int64s(
+        allocate_zeroed(8 * (ranks.process_count + 1))
+    )  # the cells of the earlier processes
     end = 0
     for cell in range(grid.cells):
         region.cells[cell] = cell
-        before[ranks.rows[cell].node + 1] += 1
-        end = max(end, ranks.rows[cell].node + 1)
-    for node in range(end):
-        before[node + 1] += before[node]
+        before[ranks.rows[cell].process_index + 1] += 1
+        end = max(end, ranks.rows[cell].process_index + 1)
+    for process in range(end):
+        before[process + 1] += before[process]
     mine = ranks.rows[rank]
     first = 0
     while end - first > 1:
         middle = first + _lower_share(end - first)
-        _cut(grid, region, before[middle] - before[first], mine.node < middle)
-        first, end = (first, middle) if mine.node < middle else (middle, end)
+        _cut(grid, region, before[middle] - before[first], mine.process_index < middle)
+        first, end = (first, middle) if mine.process_index < middle else (middle, end)
     found = region.cells[mine.local_rank]
     free(region.cells)
     free(before)

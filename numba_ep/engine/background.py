@@ -10,8 +10,8 @@ from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, store_release
 from numba_ep.jit.records import Atomic32, singleton
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, futex_wait, futex_wake, now
+from numba_ep.supervision.census import THREAD_NAME
 
-THREAD_NAME = "numba_ep progress"
 _STOP = singleton(Atomic32, "stop_sweeping")
 _SHORTEST_NAP, _LONGEST_NAP = 20 * MICROSECOND, 2 * MILLISECOND
 _guard = threading.Lock()

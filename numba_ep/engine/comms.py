@@ -5,13 +5,14 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Words
-from numba_ep.engine.pools import CAPACITY, find, new_pool, take
-from numba_ep.engine.state import Comm, Context, Endpoint, Neighbours, RankMap
 from numba_ep.errors import fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, store_relaxed, zero_bytes
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate_zeroed
+from numba_ep.state.comms import Comm, Context, Neighbours, RankMap
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.pools import CAPACITY, find, new_pool, take
 
 COMMS = new_pool("comms")
 _CART = MPI.CART

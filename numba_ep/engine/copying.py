@@ -7,8 +7,6 @@ conversation each part of a buffer stays in one core's cache.
 from __future__ import annotations
 
 from numba_ep.buffers.spans import Span, copy_span, is_scattered
-from numba_ep.engine.locks import back_off, ring
-from numba_ep.engine.state import CopyJob, Endpoint
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     compare_exchange,
@@ -18,6 +16,8 @@ from numba_ep.jit.primitives import (
     store_relaxed,
     store_release,
 )
+from numba_ep.state.endpoints import CopyJob, Endpoint
+from numba_ep.state.locks import back_off, wake
 
 _SHARED_FROM = 16 << 10
 _SMALLEST_CHUNK = 32 << 10
@@ -71,13 +71,13 @@ def copy_from_sibling(receiver: Endpoint, target: Span, sender: Endpoint, source
     job.source = source
     job.nbytes = nbytes
     pairs = min(_CHUNKS // 2, (nbytes - 1) // (2 * _SMALLEST_CHUNK) + 1)
-    job.chunk = (nbytes - 1) // (2 * pairs) + 128 & -128
+    job.chunk = ((nbytes - 1) // (2 * pairs) + 128) & -128
     job.helper_from_front = sender.id < receiver.id
     store_relaxed(job.helped, 0)
     chunks = (nbytes - 1) // job.chunk + 1
     store_release(job.unclaimed, chunks)  # pairs with the claim in `_copy_chunks`
     if nbytes >= _WAKE_FROM:
-        ring(sender.inbox)
+        wake(sender.inbox)
     chunks -= _copy_chunks(job, receiver.id < sender.id)
     attempts = 0
     while load_acquire(job.helped) != chunks:

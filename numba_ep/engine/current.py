@@ -5,12 +5,12 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.engine.comms import find_comm
-from numba_ep.engine.crews import current_shift, enlist
-from numba_ep.engine.state import PROCESS
 from numba_ep.engine.teams import find_team
 from numba_ep.errors import BadIndex, call, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.system import get_thread_value, set_thread_value
+from numba_ep.state.endpoints import PROCESS
+from numba_ep.supervision.crews import current_shift, enlist
 
 _TEAM, _CURRENT = call("Team"), call("current")
 _FREED = problem(MPI.ERR_COMM, "the team has been freed")

@@ -1,6 +1,6 @@
 """The receiving side: matches each envelope, and brings its payload into the receive's buffer.
 
-A message that nothing matches becomes an *arrival*. To *absorb* one is to fetch its payload into
+A message that nothing matches is *unexpected*. To *absorb* one is to fetch its payload into
 the endpoint's own memory, which completes the send.
 """
 
@@ -15,31 +15,24 @@ from numba_ep.engine.copying import copy_from_sibling
 from numba_ep.engine.inbox import copy_header
 from numba_ep.engine.outbox import emit
 from numba_ep.engine.requests import complete, new_request, obtain, release, set_problem
-from numba_ep.engine.state import (
-    ACK,
-    ARRIVAL,
-    BODY_BYTES,
-    CLEAR,
-    DETACHED,
-    DIRECT,
-    EAGER,
-    EXACT,
-    FILLING,
-    FRAGMENT,
-    GROWS,
-    OFFER,
-    PUSHED,
-    RECEIVE,
-    UNMATCHED_BYTES,
-    Endpoint,
-    Envelope,
-    Request,
-)
 from numba_ep.errors import problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, load_relaxed, store_relaxed
 from numba_ep.jit.records import NULL, Int64s
 from numba_ep.kernels.tags import decode_match
+from numba_ep.state.endpoints import UNMATCHED_BYTES, Endpoint
+from numba_ep.state.inboxes import (
+    ACK,
+    BODY_BYTES,
+    CTS,
+    DIRECT,
+    EAGER,
+    FRAGMENT,
+    PUSHED,
+    RTS,
+    Envelope,
+)
+from numba_ep.state.requests import DETACHED, EXACT, FILLING, GROWS, RECEIVE, UNEXPECTED, Request
 
 _TRUNCATED = problem(
     MPI.ERR_TRUNCATE, "a message of {0} bytes from rank {2} does not fit in a buffer of {1} bytes"
@@ -84,8 +77,8 @@ def _fetch(request: Request, data: int) -> None:
     if envelope.kind == PUSHED:
         request.partner = envelope.token
         network.move_payload(request)
-    elif envelope.kind == OFFER and wanted:
-        emit(request, CLEAR)
+    elif envelope.kind == RTS and wanted:
+        emit(request, CTS)
     else:
         if envelope.kind == DIRECT and wanted:
             send = Request(envelope.token)
@@ -124,47 +117,47 @@ def _account(endpoint: Endpoint, nbytes: int) -> None:
 
 
 @native
-def _make_room(arrival: Request, nbytes: int) -> None:
-    data = arrival.envelope.body.address
+def _make_room(message: Request, nbytes: int) -> None:
+    data = message.envelope.body.address
     if nbytes > BODY_BYTES:
-        data = arrival.staging = obtain(arrival.endpoint, nbytes)
-    set_span(arrival.span, data, nbytes)
-    _account(arrival.endpoint, nbytes)
+        data = message.staging = obtain(message.endpoint, nbytes)
+    set_span(message.span, data, nbytes)
+    _account(message.endpoint, nbytes)
 
 
 @native
 def _keep(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
-    arrival = new_request(endpoint, endpoint.team, ARRIVAL, DETACHED)
-    copy_header(arrival.envelope, envelope)
-    arrival.context = envelope.context
-    arrival.match = envelope.match
-    arrival.mask = -1
+    message = new_request(endpoint, endpoint.team, UNEXPECTED, DETACHED)
+    copy_header(message.envelope, envelope)
+    message.context = envelope.context
+    message.match = envelope.match
+    message.mask = -1
     _account(endpoint, Request.SIZE)
-    _make_room(arrival, envelope.nbytes if envelope.kind == EAGER else 0)
-    copy_bytes(arrival.span.data, data, arrival.span.nbytes)
-    matching.append(endpoint.arrived, arrival)
+    _make_room(message, envelope.nbytes if envelope.kind == EAGER else 0)
+    copy_bytes(message.span.data, data, message.span.nbytes)
+    matching.append(endpoint.unexpected, message)
     if envelope.absorbable:
         store_relaxed(endpoint.absorbable, load_relaxed(endpoint.absorbable) + 1)
         if not endpoint.absorb_from:
-            endpoint.absorb_from = arrival
+            endpoint.absorb_from = message
 
 
 @native
-def _stop_offering(arrival: Request) -> None:
-    """Note that an arrival will not be absorbed from now on."""
-    endpoint = arrival.endpoint
-    if arrival.envelope.absorbable:
-        arrival.envelope.absorbable = False
+def _stop_offering(message: Request) -> None:
+    """Note that an unexpected message will not be absorbed from now on."""
+    endpoint = message.endpoint
+    if message.envelope.absorbable:
+        message.envelope.absorbable = False
         store_relaxed(endpoint.absorbable, load_relaxed(endpoint.absorbable) - 1)
-    if endpoint.absorb_from == arrival:
-        endpoint.absorb_from = arrival.next if load_relaxed(endpoint.absorbable) else NULL
+    if endpoint.absorb_from == message:
+        endpoint.absorb_from = message.next if load_relaxed(endpoint.absorbable) else NULL
 
 
 @native
-def _absorb(arrival: Request) -> None:
-    _make_room(arrival, arrival.envelope.nbytes)
-    arrival.flags |= FILLING
-    _fetch(arrival, 0)
+def _absorb(message: Request) -> None:
+    _make_room(message, message.envelope.nbytes)
+    message.flags |= FILLING
+    _fetch(message, 0)
 
 
 @native
@@ -172,55 +165,57 @@ def absorb_all(endpoint: Endpoint) -> bool:
     """Absorb what may be absorbed, while there is room. Return whether there was anything."""
     absorbed = False
     while endpoint.absorb_from and endpoint.unmatched_bytes < UNMATCHED_BYTES:
-        arrival = endpoint.absorb_from
-        wanted = arrival.envelope.absorbable
-        _stop_offering(arrival)
+        message = endpoint.absorb_from
+        wanted = message.envelope.absorbable
+        _stop_offering(message)
         if wanted:
-            _absorb(arrival)
+            _absorb(message)
             absorbed = True
     return absorbed
 
 
 @native
-def claim(arrival: Request) -> None:
-    """Take an arrival out of matching, for a receive or for a matched probe."""
-    _stop_offering(arrival)
-    matching.remove(arrival.endpoint.arrived, arrival)
+def claim(message: Request) -> None:
+    """Take an unexpected message out of matching, for a receive or for a matched probe."""
+    _stop_offering(message)
+    matching.remove(message.endpoint.unexpected, message)
 
 
 @native
-def hand_over(arrival: Request, receive: Request) -> None:
-    """Give a claimed arrival to a receive, as soon as it is not being filled."""
-    if arrival.flags & FILLING:
-        arrival.parent = receive
+def hand_over(message: Request, receive: Request) -> None:
+    """Give a claimed unexpected message to a receive, as soon as it is not being filled."""
+    if message.flags & FILLING:
+        message.parent = receive
         return
-    _deliver(receive, arrival.envelope, arrival.span.data)
-    _account(arrival.endpoint, -Request.SIZE - arrival.span.nbytes)
-    release(arrival)
+    _deliver(receive, message.envelope, message.span.data)
+    _account(message.endpoint, -Request.SIZE - message.span.nbytes)
+    release(message)
 
 
 @native(inline=True)
 def start_receive(receive: Request) -> None:
     """Start a receive whose span, context, match word and mask are set."""
     endpoint = receive.endpoint
-    arrival = matching.first_match(endpoint.arrived, receive.context, receive.match, receive.mask)
-    if arrival:
+    message = matching.first_match(
+        endpoint.unexpected, receive.context, receive.match, receive.mask
+    )
+    if message:
         receive.order = 0
-        claim(arrival)
-        hand_over(arrival, receive)
+        claim(message)
+        hand_over(message, receive)
     else:
         matching.append(endpoint.posted, receive)
 
 
 @native
-def discard_arrivals(endpoint: Endpoint) -> None:
+def discard_unexpected(endpoint: Endpoint) -> None:
     """Throw away the messages that nothing matches, which completes their sends."""
-    while endpoint.arrived.first:
-        arrival = endpoint.arrived.first
-        sink = new_request(endpoint, arrival, RECEIVE, DETACHED)
+    while endpoint.unexpected.first:
+        message = endpoint.unexpected.first
+        sink = new_request(endpoint, message, RECEIVE, DETACHED)
         set_span(sink.span, 0, 0)
-        claim(arrival)
-        hand_over(arrival, sink)
+        claim(message)
+        hand_over(message, sink)
 
 
 @native
@@ -244,7 +239,7 @@ def _continue_transfer(envelope: Envelope, data: int) -> None:
 @native(inline=True)
 def handle(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
     """Act on an envelope, whose payload is at `data`."""
-    if envelope.kind == FRAGMENT or envelope.kind >= CLEAR:
+    if envelope.kind == FRAGMENT or envelope.kind >= CTS:
         _continue_transfer(envelope, data)
         return
     receive = matching.first_match(endpoint.posted, envelope.context, envelope.match, -1)

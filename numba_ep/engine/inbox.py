@@ -7,16 +7,6 @@ envelope is published by its stamp, which is one more than its count. A payload 
 from __future__ import annotations
 
 from numba_ep.buffers.spans import Span, pack
-from numba_ep.engine.locks import ring
-from numba_ep.engine.state import (
-    BODY_BYTES,
-    FRAGMENT,
-    INBOX_LINES,
-    INBOX_SLOTS,
-    LINE,
-    Envelope,
-    Inbox,
-)
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     compare_exchange,
@@ -26,6 +16,16 @@ from numba_ep.jit.primitives import (
     store_release,
 )
 from numba_ep.jit.records import NULL
+from numba_ep.state.inboxes import (
+    BODY_BYTES,
+    FRAGMENT,
+    INBOX_LINES,
+    INBOX_SLOTS,
+    LINE,
+    Envelope,
+    Inbox,
+)
+from numba_ep.state.locks import wake
 
 _COUNT_BITS = 31
 _COUNT_MASK = (1 << _COUNT_BITS) - 1
@@ -47,37 +47,39 @@ def _lines(nbytes: int) -> int:
 
 @native(inline=True)
 def _first_line(position: int, lines: int) -> int:
-    left = INBOX_LINES - (position & INBOX_LINES - 1)
+    left = INBOX_LINES - (position & (INBOX_LINES - 1))
     return (position + left if lines > left else position) & _COUNT_MASK
 
 
 @native(inline=True)
 def _stamp(position: int) -> int:
-    return (position >> _COUNT_BITS) + 1 & _COUNT_MASK
+    return ((position >> _COUNT_BITS) + 1) & _COUNT_MASK
 
 
 @native(inline=True)
 def _after(position: int, nbytes: int) -> int:
     lines = _lines(nbytes)
-    return _stamp(position) << _COUNT_BITS | _first_line(position, lines) + lines & _COUNT_MASK
+    return (_stamp(position) << _COUNT_BITS) | (
+        (_first_line(position, lines) + lines) & _COUNT_MASK
+    )
 
 
 @native(inline=True)
 def _fits(tail: int, head: int) -> bool:
-    envelopes = (tail >> _COUNT_BITS) - (head >> _COUNT_BITS) & _COUNT_MASK
-    return envelopes <= INBOX_SLOTS and tail - head & _COUNT_MASK <= INBOX_LINES
+    envelopes = ((tail >> _COUNT_BITS) - (head >> _COUNT_BITS)) & _COUNT_MASK
+    return envelopes <= INBOX_SLOTS and (tail - head) & _COUNT_MASK <= INBOX_LINES
 
 
 @native(inline=True)
 def _envelope_at(inbox: Inbox, position: int) -> Envelope:
-    return inbox.envelopes[position >> _COUNT_BITS & INBOX_SLOTS - 1]
+    return inbox.envelopes[(position >> _COUNT_BITS) & (INBOX_SLOTS - 1)]
 
 
 @native(inline=True)
 def _payload_at(inbox: Inbox, position: int, nbytes: int) -> int:
     if nbytes <= BODY_BYTES:
         return _envelope_at(inbox, position).body.address
-    line = _first_line(position, _lines(nbytes)) & INBOX_LINES - 1
+    line = _first_line(position, _lines(nbytes)) & (INBOX_LINES - 1)
     return inbox.payloads.address + line * LINE
 
 
@@ -123,7 +125,7 @@ def publish(inbox: Inbox, position: int, header: Envelope, data: Span, offset: i
     copy_header(envelope, header)
     store_release(envelope.stamp, _stamp(position))  # pairs with the load in `peek`
     prefetch_to_write(_envelope_at(inbox, position + (_AHEAD << _COUNT_BITS)).address)
-    ring(inbox)
+    wake(inbox)
 
 
 @native(inline=True)

@@ -2,17 +2,18 @@
 
 A receive's match word has all bits set where it has a wildcard, so a message answers to four
 words. A queue is searched in order until a search is long; then it gets a hash index, in which a
-receive is under its one word and an arrival under all four. The index goes when the queue empties.
+receive is under its one word and an unexpected message under all four. The index goes when the
+queue empties.
 """
 
 from __future__ import annotations
 
 from numba_ep.engine.requests import obtain
-from numba_ep.engine.state import ARRIVAL, Entry, MatchQueue, Request
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL
 from numba_ep.jit.system import free
 from numba_ep.kernels.tags import match_mask
+from numba_ep.state.requests import UNEXPECTED, Entry, MatchQueue, Request
 
 _LONG_SEARCH = 32
 _PATTERNS = 4
@@ -22,7 +23,7 @@ _GOLDEN = 0x1E3779B97F4A7C15
 @native(inline=True)
 def matches(context: int, match: int, mask: int, other_context: int, other: int) -> bool:
     """Tell whether two match words agree under a mask, in one context."""
-    return not ((match ^ other) & mask | context ^ other_context)
+    return not (((match ^ other) & mask) | (context ^ other_context))
 
 
 @native(inline=True)
@@ -32,14 +33,14 @@ def _key(match: int, pattern: int) -> int:
 
 @native
 def _bucket(queue: MatchQueue, context: int, key: int) -> Entry:
-    mixed = (key ^ key >> 29) * _GOLDEN + context
-    mixed = (mixed ^ mixed >> 32) * _GOLDEN
-    return queue.buckets[mixed >> 32 & queue.bucket_count - 1]
+    mixed = (key ^ (key >> 29)) * _GOLDEN + context
+    mixed = (mixed ^ (mixed >> 32)) * _GOLDEN
+    return queue.buckets[(mixed >> 32) & (queue.bucket_count - 1)]
 
 
 @native(inline=True)
 def _entry_count(request: Request) -> int:
-    return _PATTERNS if request.kind == ARRIVAL else 1
+    return _PATTERNS if request.kind == UNEXPECTED else 1
 
 
 @native
@@ -156,7 +157,7 @@ def search(queue: MatchQueue, context: int, match: int, mask: int) -> Request:
             request = request.next
         _build_index(queue)
     oldest = NULL
-    for pattern in range(1 if queue.first.kind == ARRIVAL else _PATTERNS):
+    for pattern in range(1 if queue.first.kind == UNEXPECTED else _PATTERNS):
         request = _look_up(queue, context, _key(match, pattern))
         if request and (not oldest or request.order < oldest.order):
             oldest = request

@@ -9,21 +9,8 @@ from __future__ import annotations
 
 from numba_ep import libmpi
 from numba_ep.buffers.spans import Span, pack, unpack
-from numba_ep.engine.failure import abandon
 from numba_ep.engine.inbox import carried, copy_header
 from numba_ep.engine.requests import complete, new_request, obtain, pop, push
-from numba_ep.engine.state import (
-    BODY_BYTES,
-    COMPOUND,
-    DETACHED,
-    EAGER_BYTES,
-    LINE,
-    PUSHED,
-    SEND,
-    Endpoint,
-    Envelope,
-    Request,
-)
 from numba_ep.errors import LIBRARY_ERROR
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack, trailing_zeros
@@ -31,6 +18,10 @@ from numba_ep.jit.records import NULL, Record
 from numba_ep.jit.system import free
 from numba_ep.kernels.tags import ENVELOPE, PULLED_PAYLOAD, SLOT_BITS, decode_tag, encode_tag
 from numba_ep.libmpi import ANY_SOURCE, HANDLES, Status
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.inboxes import BODY_BYTES, EAGER_BYTES, LINE, PUSHED, Envelope
+from numba_ep.state.requests import COMPOUND, DETACHED, SEND, Request
+from numba_ep.supervision.failure import abandon
 
 _isend, _issend, _irecv = map(libmpi.function, ("Isend", "Issend", "Irecv"))
 _test, _improbe, _mrecv = map(libmpi.function, ("Test", "Improbe", "Mrecv"))

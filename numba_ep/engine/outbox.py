@@ -7,24 +7,6 @@ from numba_ep.engine import network
 from numba_ep.engine.inbox import put
 from numba_ep.engine.network import NO_SLOT
 from numba_ep.engine.requests import complete, push
-from numba_ep.engine.state import (
-    ABSORB_BYTES,
-    ACK,
-    CLEAR,
-    DIRECT,
-    EAGER,
-    EAGER_BYTES,
-    FRAGMENT,
-    LINE,
-    OFFER,
-    PUSHED,
-    ROUTES,
-    SYNCHRONOUS,
-    Endpoint,
-    Envelope,
-    Inbox,
-    Request,
-)
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     load_acquire,
@@ -35,6 +17,21 @@ from numba_ep.jit.primitives import (
     trailing_zeros,
 )
 from numba_ep.kernels.tags import PULLED_PAYLOAD, PUSHED_PAYLOAD
+from numba_ep.state.endpoints import ABSORB_BYTES, ROUTES, Endpoint
+from numba_ep.state.inboxes import (
+    ACK,
+    CTS,
+    DIRECT,
+    EAGER,
+    EAGER_BYTES,
+    FRAGMENT,
+    LINE,
+    PUSHED,
+    RTS,
+    Envelope,
+    Inbox,
+)
+from numba_ep.state.requests import SYNCHRONOUS, Request
 
 #: A message is cut into several fragments, so that the two sides copy at the same time.
 _SMALLEST_FRAGMENT, _LARGEST_FRAGMENT = 2 << 10, 16 << 10
@@ -50,7 +47,9 @@ def send_at_once(endpoint: Endpoint, peer: int, context: int, match: int, span: 
     if span.nbytes > EAGER_BYTES or not inbox:
         return False
     # The first load pairs with the store in `flush`, so that we overtake nothing.
-    if load_acquire(endpoint.backlog) >> (peer & ROUTES - 1) & 1 or load_relaxed(inbox.congested):
+    if (load_acquire(endpoint.backlog) >> (peer & (ROUTES - 1))) & 1 or load_relaxed(
+        inbox.congested
+    ):
         return False
     header = stack(Envelope)
     header.origin = endpoint.id
@@ -66,7 +65,7 @@ def _send_fragments(request: Request, inbox: Inbox) -> bool:
     header = stack(Envelope)
     header.kind = FRAGMENT
     header.token = request.partner
-    size = min(max(request.span.nbytes >> 3 & -LINE, _SMALLEST_FRAGMENT), _LARGEST_FRAGMENT)
+    size = min(max((request.span.nbytes >> 3) & -LINE, _SMALLEST_FRAGMENT), _LARGEST_FRAGMENT)
     while request.moved < request.span.nbytes:
         header.nbytes = min(request.span.nbytes - request.moved, size)
         if not put(inbox, header, request.span, request.moved):
@@ -82,12 +81,12 @@ def _send_far(request: Request, header: Envelope, is_last: bool) -> bool:
     if not network.has_room(endpoint):
         return False
     tag = NO_SLOT
-    if header.kind == OFFER:
+    if header.kind == RTS:
         tag = network.take_slot(endpoint, PUSHED_PAYLOAD)
         if tag != NO_SLOT:
             header.kind = PUSHED
             header.token = tag
-    elif header.kind == CLEAR:
+    elif header.kind == CTS:
         tag = header.context = network.take_slot(endpoint, PULLED_PAYLOAD)
         if tag == NO_SLOT:
             return False
@@ -106,7 +105,7 @@ def _take_step(request: Request) -> bool:
     if step == FRAGMENT:
         return _send_fragments(request, inbox)
     header = request.envelope
-    if step == ACK or step == CLEAR:
+    if step == ACK or step == CTS:
         header = stack(Envelope)
         header.kind = step
         header.token = request.envelope.token
@@ -125,11 +124,11 @@ def _take_step(request: Request) -> bool:
 def emit(request: Request, step: int) -> None:
     """Send a request's next kind of envelope, now or from the backlog."""
     endpoint = request.endpoint
-    route = request.peer & ROUTES - 1
+    route = request.peer & (ROUTES - 1)
     request.step = step
     if endpoint.routes[route].first or not _take_step(request):
         push(endpoint.routes[route], request)
-        store_relaxed(endpoint.backlog, load_relaxed(endpoint.backlog) | 1 << route)
+        store_relaxed(endpoint.backlog, load_relaxed(endpoint.backlog) | (1 << route))
         store_relaxed(endpoint.chores, 1)
 
 
@@ -162,7 +161,7 @@ def _may_go_unasked(request: Request, inbox: Inbox) -> bool:
     if inbox:
         return not load_relaxed(inbox.congested)
     unanswered = request.endpoint.unanswered
-    route = request.peer & ROUTES - 1
+    route = request.peer & (ROUTES - 1)
     unanswered[route] += Request.SIZE + request.span.nbytes
     if unanswered[route] < _UNANSWERED_BYTES:
         return True
@@ -192,6 +191,6 @@ def start_send(request: Request) -> None:
     else:
         # Scattered data is best packed by the core whose cache it is in.
         near = peer.process == endpoint.team.process and not is_scattered(request.span)
-        header.kind = DIRECT if near else OFFER
+        header.kind = DIRECT if near else RTS
         header.absorbable = nbytes <= ABSORB_BYTES and not synchronous
     emit(request, header.kind)

@@ -12,7 +12,11 @@ from numba_ep.engine.delivery import start_receive
 from numba_ep.engine.outbox import send_at_once, start_send
 from numba_ep.engine.progress import advance
 from numba_ep.engine.requests import attach, new_child, new_request
-from numba_ep.engine.state import (
+from numba_ep.errors import Site
+from numba_ep.jit.native import call_native, native
+from numba_ep.jit.primitives import store_relaxed
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.requests import (
     ACTIVE,
     COMPOUND,
     RAISED,
@@ -21,12 +25,8 @@ from numba_ep.engine.state import (
     START,
     SYNCHRONOUS,
     UNFINISHED,
-    Endpoint,
     Request,
 )
-from numba_ep.errors import Site
-from numba_ep.jit.native import call_native, native
-from numba_ep.jit.primitives import store_relaxed
 
 
 @native(inline=True)
@@ -83,6 +83,6 @@ def start_compound(request: Request) -> None:
     """Start a compound request, or start it again."""
     store_relaxed(request.state, ACTIVE)
     request.problem = 0
-    request.flags = request.flags & ~RAISED | UNFINISHED
+    request.flags = (request.flags & ~RAISED) | UNFINISHED
     call_native(request.driver, request, START)
     advance(request)

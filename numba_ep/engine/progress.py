@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from numba_ep.engine import network
-from numba_ep.engine.delivery import absorb_all, discard_arrivals, hand_over, handle
+from numba_ep.engine.delivery import absorb_all, discard_unexpected, hand_over, handle
 from numba_ep.engine.inbox import consume, payload_of, peek
-from numba_ep.engine.locks import ring, try_lock, unlock
 from numba_ep.engine.outbox import flush
 from numba_ep.engine.requests import complete, pop
-from numba_ep.engine.state import (
-    ADVANCE,
-    ARRIVAL,
-    FILLING,
-    INBOX_SLOTS,
-    PROCESS,
-    RAISED,
-    UNFINISHED,
-    Endpoint,
-    Request,
-    Team,
-)
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import copy_bytes, load_relaxed, stack, store_relaxed
+from numba_ep.state.endpoints import PROCESS, Endpoint, Team
+from numba_ep.state.inboxes import INBOX_SLOTS
+from numba_ep.state.locks import try_lock, unlock, wake
+from numba_ep.state.requests import ADVANCE, FILLING, RAISED, UNEXPECTED, UNFINISHED, Request
 
 _ENVELOPES_PER_POLL = 16
 #: A library may move only one packet each time that it is called.
@@ -39,7 +30,7 @@ def advance(request: Request) -> None:
                 rethrow(outcome)  # from `abandon`, which has given up the lock
             copy_bytes(request.values.address, outcome.address, Outcome.SIZE)
             request.problem = -1
-            request.flags = request.flags & ~UNFINISHED | RAISED
+            request.flags = (request.flags & ~UNFINISHED) | RAISED
         elif not outcome.result:
             request.flags &= ~UNFINISHED
         request.pending -= 1
@@ -71,7 +62,7 @@ def _do_chores(endpoint: Endpoint, poll_network: bool) -> bool:
     while endpoint.ready.first:
         request = pop(endpoint.ready)
         progressed = True
-        if request.kind == ARRIVAL and not request.flags & FILLING:
+        if request.kind == UNEXPECTED and not request.flags & FILLING:
             hand_over(request, request.parent)
         else:
             advance(request)
@@ -91,7 +82,7 @@ def progress(endpoint: Endpoint) -> bool:
         handle(endpoint, envelope, payload_of(inbox, envelope))
         consume(inbox, envelope)
         handled += 1
-        if not endpoint.posted.first and not endpoint.arrived.first:
+        if not endpoint.posted.first and not endpoint.unexpected.first:
             break  # what follows may be for a receive that is about to be posted
     if load_relaxed(endpoint.chores):
         endpoint.polls += 1
@@ -134,7 +125,7 @@ def serve_fully(endpoint: Endpoint) -> bool:
             progressed = True
             endpoint.activity += 1
         if closing:
-            discard_arrivals(endpoint)
+            discard_unexpected(endpoint)
     unlock(endpoint.lock)
     return progressed
 
@@ -154,7 +145,7 @@ def _sweep_teams() -> int:
             network.poke(team.parent)
         for i in range(team.count):
             if serve_fully(team.endpoints[i]):
-                ring(team.endpoints[i].inbox)
+                wake(team.endpoints[i].inbox)
                 progressed = True
         team = team.next
     return progressed

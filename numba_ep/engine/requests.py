@@ -5,31 +5,31 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.spans import Span, hold, let_go, set_part
-from numba_ep.engine.failure import abandon
 from numba_ep.engine.inbox import copy_header
-from numba_ep.engine.pools import CAPACITY, expire, find, new_pool, revive, take
-from numba_ep.engine.state import (
-    ACTIVE,
-    ARRIVAL,
-    BUFFERED,
-    DETACHED,
-    DISPOSE,
-    DONE,
-    EAGER,
-    FILLING,
-    HELD,
-    REPORTS,
-    Endpoint,
-    Queue,
-    Request,
-)
 from numba_ep.errors import Site, problem
 from numba_ep.jit.native import call_native, native
 from numba_ep.jit.primitives import fetch_add, store_relaxed, store_release
 from numba_ep.jit.records import NULL
 from numba_ep.jit.system import free, try_allocate
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.inboxes import EAGER
+from numba_ep.state.pools import CAPACITY, expire, find, revive, take
+from numba_ep.state.requests import (
+    ACTIVE,
+    BUFFERED,
+    DETACHED,
+    DISPOSE,
+    DONE,
+    FILLING,
+    HELD,
+    REPORTS,
+    REQUESTS,
+    UNEXPECTED,
+    Queue,
+    Request,
+)
+from numba_ep.supervision.failure import abandon
 
-REQUESTS = new_pool("requests")
 _NO_MEMORY = problem(MPI.ERR_NO_MEM, "could not allocate {0} bytes")
 _TOO_MANY = problem(
     MPI.ERR_NO_MEM,
@@ -148,7 +148,7 @@ def make_ready(request: Request) -> None:
 def complete_internal(request: Request) -> None:
     """Complete a request that no user waits for."""
     parent = request.parent
-    if request.kind == ARRIVAL:
+    if request.kind == UNEXPECTED:
         request.flags &= ~FILLING
         request.envelope.kind = EAGER
         request.envelope.token = 0

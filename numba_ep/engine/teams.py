@@ -5,25 +5,19 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.engine.comms import COMMS
-from numba_ep.engine.failure import FREED, fail_team
-from numba_ep.engine.locks import back_off, lock, unlock
-from numba_ep.engine.pools import CAPACITY, expire, find, give_back, new_pool, record_at, take
-from numba_ep.engine.requests import REQUESTS, release
-from numba_ep.engine.state import (
-    ARRIVAL,
-    PROCESS,
-    RECEIVE,
-    Comm,
-    Endpoint,
-    Inbox,
-    Request,
-    Team,
-)
+from numba_ep.engine.requests import release
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, load_relaxed, store_relaxed, zero_bytes
 from numba_ep.jit.records import NULL, Atomic
 from numba_ep.jit.system import free
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import PROCESS, Endpoint, Team
+from numba_ep.state.inboxes import Inbox
+from numba_ep.state.locks import back_off, lock, unlock
+from numba_ep.state.pools import CAPACITY, expire, find, give_back, new_pool, record_at, take
+from numba_ep.state.requests import RECEIVE, REQUESTS, UNEXPECTED, Request
+from numba_ep.supervision.failure import FREED, fail_team
 
 TEAMS = new_pool("teams")
 CREATE = call("create_endpoints")
@@ -99,7 +93,7 @@ def _free_requests(first: Endpoint, end: Endpoint) -> None:
         request = Request(record_at(REQUESTS, Request.SIZE, index).address)
         if first.address <= request.endpoint.address < end.address:
             if request.word > 0:
-                if request.kind == RECEIVE or request.kind == ARRIVAL:
+                if request.kind == RECEIVE or request.kind == UNEXPECTED:
                     free(request.entries)
                 release(request)
             request.entries = NULL
@@ -113,7 +107,7 @@ def close_team(team: Team) -> None:
     _free_requests(team.endpoints, team.endpoints[team.count])
     for index in range(team.count):
         free(team.endpoints[index].posted.buckets)
-        free(team.endpoints[index].arrived.buckets)
+        free(team.endpoints[index].unexpected.buckets)
     give_back(TEAMS, team)
 
 
@@ -123,6 +117,6 @@ def unfinished_transfers(team: Team) -> int:
     count = 0
     for index in range(team.count):
         endpoint = team.endpoints[index]
-        count += endpoint.watched_count + endpoint.arrived.length
+        count += endpoint.watched_count + endpoint.unexpected.length
         count += load_relaxed(endpoint.backlog) != 0
     return count

@@ -5,7 +5,7 @@
         pause(waiter, endpoint, site)
 
 It spins, then yields, then sleeps for a growing share of the time that it has waited. Whoever
-makes the condition true calls `ring`. An exception from `pause` means that the team has failed.
+makes the condition true calls `wake`. An exception from `pause` means that the team has failed.
 """
 
 from __future__ import annotations
@@ -13,12 +13,7 @@ from __future__ import annotations
 from numba_ep.engine import network
 from numba_ep.engine.comms import COMMS, find_comm
 from numba_ep.engine.copying import has_chunks, help_to_copy
-from numba_ep.engine.crews import current_crew, heed_crew, run_signal_handlers
-from numba_ep.engine.diagnosis import REVIEW_SECONDS, check_in, raise_verdict
-from numba_ep.engine.failure import STUCK, check_team, fail_team, raise_failure
-from numba_ep.engine.pools import SHORT_MASK, find_short
 from numba_ep.engine.progress import needs_polling, serve, serve_fully, sweep
-from numba_ep.engine.state import ACTIVE, PROCESS, Comm, Endpoint, Request
 from numba_ep.errors import Site
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import (
@@ -43,6 +38,13 @@ from numba_ep.jit.system import (
     thread_id,
     yield_core,
 )
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import PROCESS, Endpoint
+from numba_ep.state.pools import SHORT_MASK, find_short
+from numba_ep.state.requests import ACTIVE, Request
+from numba_ep.supervision.crews import current_crew, heed_crew, run_signal_handlers
+from numba_ep.supervision.diagnosis import REVIEW_SECONDS, check_in, raise_verdict
+from numba_ep.supervision.failure import STUCK, check_team, fail_team, raise_failure
 
 #: An endpoint's `spins` where each has a core: a few round trips between distant cores.
 SPINS = 1000

@@ -14,7 +14,7 @@ from numba_ep.interface.base import CommBase, or_mpi4py, word_of
 from numba_ep.p2p.transfers import TAG_UB
 
 _LIBRARY_KEYS = MPI.IO, MPI.WTIME_IS_GLOBAL, MPI.UNIVERSE_SIZE, MPI.APPNUM, MPI.LASTUSEDCODE
-#: The library numbers them, so that one key value serves endpoints and ordinary communicators.
+#: The library numbers them, so that one key value serves endpoints and pass-through communicators.
 _keys = Keys("Comm")
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep.communicators import queries
-from numba_ep.engine.state import RankMap
 from numba_ep.jit.handles import (
     Handle,
     allocating_method,
@@ -22,6 +21,7 @@ from numba_ep.jit.handles import (
 from numba_ep.jit.views import array_viewer
 from numba_ep.kernels.ranks import ROW
 from numba_ep.passthrough import comms
+from numba_ep.state.comms import RankMap
 
 _view_rows = array_viewer(ROW, writable=False)
 
@@ -36,7 +36,7 @@ def word_of(comm: Any) -> int:
 
 
 def or_mpi4py(function: Any) -> Any:
-    """On an ordinary communicator, call mpi4py's method, which its peers will be calling too."""
+    """On a pass-through communicator, call mpi4py's method, which its peers will be calling too."""
 
     @functools.wraps(function)
     def choose(self: CommBase, *args: Any, **keywords: Any) -> Any:
@@ -63,7 +63,7 @@ class CommBase(Handle):
 
     @property
     def _library(self) -> Any:
-        """mpi4py's object if this is an ordinary communicator, else None."""
+        """mpi4py's object if this is a pass-through communicator, else None."""
         return comms.mpi_comm_of(self._word)
 
     @method

@@ -1,6 +1,6 @@
 """`Attach_buffer` and its kin. An endpoint's `Bsend` makes its own room, so it needs none of them.
 
-A thread that has no current endpoint reaches the MPI library's, which ordinary communicators use.
+A thread that has no current endpoint reaches the MPI library's, which pass-through calls use.
 """
 
 from __future__ import annotations

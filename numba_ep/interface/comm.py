@@ -8,7 +8,7 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.communicators import bridges, grids, groups, queries, splitting
+from numba_ep.communicators import grids, groups, intercommunicators, queries, splitting
 from numba_ep.interface import graphs
 from numba_ep.interface.attributes import Attributes
 from numba_ep.interface.base import CommBase, comm_word, or_mpi4py, word_of
@@ -65,7 +65,9 @@ class Intracomm(Comm, Scans, ObjectScans):
     ) -> Intercomm:
         """Connect this group to another, whose leader the local one reaches on `peer_comm`."""
         peer = comm_word(peer_comm)
-        word = bridges.create_intercomm(self._word, local_leader, peer, remote_leader, tag)
+        word = intercommunicators.create_intercomm(
+            self._word, local_leader, peer, remote_leader, tag
+        )
         return wrap(Intercomm, word)
 
     @allocating_method
@@ -165,7 +167,7 @@ class Intercomm(Comm):
     @method
     def Merge(self, high: bool = False) -> Intracomm:
         """Return the communicator of both groups. That which says `high` comes last."""
-        return wrap(Intracomm, bridges.merge(self._word, bool(high)))
+        return wrap(Intracomm, intercommunicators.merge(self._word, bool(high)))
 
 
 def _plain_class(is_inter: bool) -> type[Comm]:

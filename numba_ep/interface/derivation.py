@@ -32,7 +32,7 @@ def _compile_info_handle(info: Any) -> Any:
 @python_conversion
 def _as_duplicate(new: Any, old: CommBase, info: MPI.Info | None) -> Any:
     """As in mpi4py, a duplicate has the class of its original."""
-    if info and not queries.is_ordinary(new._word):
+    if info and not queries.is_passthrough(new._word):
         notes_of(new._word, duplication.DUP).hints.update(info.items())
     return wrap(type(old), new._word)
 
@@ -147,19 +147,19 @@ class Derivation(CommBase):
 
     @property
     def handle(self) -> int:
-        """The library's handle of an ordinary communicator."""
+        """The library's handle of a pass-through communicator."""
         return self._ordinary("handle").handle
 
     def py2f(self) -> int:
-        """Return the Fortran handle of an ordinary communicator."""
+        """Return the Fortran handle of a pass-through communicator."""
         return self._ordinary("py2f").py2f()
 
     @classmethod
     def fromhandle(cls, handle: int) -> Any:
-        """Return the ordinary communicator for a handle of the library's."""
+        """Return the pass-through communicator for a handle of the library's."""
         return cls._from_word(word_of(MPI.Comm.fromhandle(handle)))
 
     @classmethod
     def f2py(cls, arg: int) -> Any:
-        """Return the ordinary communicator for a Fortran handle."""
+        """Return the pass-through communicator for a Fortran handle."""
         return cls._from_word(word_of(MPI.Comm.f2py(arg)))

@@ -13,8 +13,8 @@ from numba_ep import errors
 from numba_ep.communicators.grids import edges_of
 from numba_ep.communicators.queries import topology_of
 from numba_ep.engine.comms import set_topology
-from numba_ep.engine.state import Neighbours
 from numba_ep.interface.grids import Edges, listed
+from numba_ep.state.comms import Neighbours
 
 _Numbers = Sequence[int]
 

@@ -10,12 +10,12 @@ from numba import types
 from numba.extending import overload, register_jitable
 
 from numba_ep.communicators import grids, queries
-from numba_ep.engine.state import Neighbours
 from numba_ep.interface.base import CommBase
 from numba_ep.jit.handles import allocating_method, method, python_conversion, wrap
 from numba_ep.jit.marshal import plain
 from numba_ep.jit.records import Int64s
 from numba_ep.libmpi import UNDEFINED
+from numba_ep.state.comms import Neighbours
 
 
 @register_jitable

@@ -9,7 +9,8 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
-from numba_ep.communicators import algebra, groups
+from numba_ep.arguments import groups
+from numba_ep.communicators import algebra
 from numba_ep.communicators.algebra import WHOLE_TEAM
 from numba_ep.interface.scope import refused
 from numba_ep.jit.handles import (
@@ -22,6 +23,7 @@ from numba_ep.jit.handles import (
     word_function,
     wrap,
 )
+from numba_ep.passthrough.groups import from_library
 
 _WRAP = errors.call("Group")
 #: Our groups for those of mpi4py's that were given as arguments, by their ranks in COMM_WORLD.
@@ -38,7 +40,7 @@ def _word_of(group: Any) -> int:
     libmpi.load_world()
     ranks = tuple(group.Translate_ranks())
     if not groups.live_group(_borrowed.get(ranks, 0)):
-        _borrowed[ranks] = groups.from_library(libmpi.handle_of(group), _WRAP)
+        _borrowed[ranks] = from_library(libmpi.handle_of(group), _WRAP)
     return _borrowed[ranks]
 
 
@@ -173,7 +175,7 @@ Group.numba_type = new_word_type(
     "Group", (Group, MPI.Group), _word_of, Group._from_word, live=groups.live_group,
     is_stable=lambda word: word <= 0,
 )  # fmt: skip
-#: Returns the handle of one of our groups or of mpi4py's, for `communicators.groups.enter_group`.
+#: Returns the handle of one of our groups or of mpi4py's, for `arguments.groups.enter_group`.
 group_word = word_function(Group.numba_type, "a group")
 compile_methods(Group.numba_type, Group)
 GROUP_NULL, GROUP_EMPTY = Group(), wrap(Group, groups.EMPTY)

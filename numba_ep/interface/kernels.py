@@ -7,7 +7,7 @@ from typing import Any
 from numba.extending import register_jitable
 
 from numba_ep import errors, kernels
-from numba_ep.collectives.user_ops import reduce_local
+from numba_ep.arguments.user_ops import reduce_local
 from numba_ep.interface.op import op_word
 
 _ACCUMULATE = errors.call("accumulate")

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from mpi4py import MPI
 
-from numba_ep.engine.state import GROWS, HELD
 from numba_ep.interface.base import CommBase
 from numba_ep.interface.pickling import Letter, library_room
 from numba_ep.interface.request import Request
@@ -31,6 +30,7 @@ from numba_ep.p2p.probes import (
     receive_message,
 )
 from numba_ep.passthrough.functions import declare
+from numba_ep.state.requests import GROWS, HELD
 
 _MPROBE, _IMPROBE = declare("Mprobe", WAITS | CLAIMS), declare("Improbe", CLAIMS)
 _RECV, _IRECV = declare("Message.Recv", 0, "Mrecv"), declare("Message.Irecv", HELD, "Imrecv")

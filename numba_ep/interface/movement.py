@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLGATHER,
     ALLTOALL,
     BARRIER,

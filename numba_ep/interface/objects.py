@@ -11,7 +11,7 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.collectives import calls
+from numba_ep.arguments import collective as calls
 from numba_ep.collectives.entry import any_collective, collective, shadow_of
 from numba_ep.communicators.queries import degrees_of, peer_count_of
 from numba_ep.interface import scalars

@@ -12,9 +12,8 @@ from numba import carray, njit
 from numba.extending import is_jitted
 
 from numba_ep import errors
+from numba_ep.arguments import user_ops
 from numba_ep.buffers.from_compiled import datatype_type
-from numba_ep.collectives import user_ops
-from numba_ep.engine.pools import SHORT_MASK
 from numba_ep.jit.handles import (
     CompiledClass,
     Handle,
@@ -29,6 +28,7 @@ from numba_ep.jit.handles import (
 from numba_ep.jit.marshal import TypingError, void_pointer
 from numba_ep.jit.users import address_function
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS
+from numba_ep.state.pools import SHORT_MASK
 
 _PREDEFINED = [getattr(MPI, name) for name in OPERATIONS]
 _CODES = {op.handle: code for code, op in enumerate(_PREDEFINED)}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_ep.engine.state import BUFFERED, HELD, SYNCHRONOUS
 from numba_ep.interface.base import CommBase
 from numba_ep.interface.message import Message
 from numba_ep.interface.request import Prequest, Request
@@ -15,6 +14,7 @@ from numba_ep.p2p.completion import WAITS
 from numba_ep.p2p.probes import probe
 from numba_ep.p2p.transfers import exchange, ireceive, isend, receive, replace, send
 from numba_ep.passthrough.functions import declare, declare_forms
+from numba_ep.state.requests import BUFFERED, HELD, SYNCHRONOUS
 
 _SEND, _ISEND, _SEND_INIT = declare_forms("Send")
 _SSEND, _ISSEND, _SSEND_INIT = declare_forms("Ssend", SYNCHRONOUS)

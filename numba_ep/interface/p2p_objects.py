@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from numba_ep.engine.state import BUFFERED, GROWS, HELD, SYNCHRONOUS
 from numba_ep.interface.message import Message
 from numba_ep.interface.p2p import PointToPoint
 from numba_ep.interface.pickling import Letter, dumps, library_room
@@ -16,6 +15,7 @@ from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, PROC_NULL
 from numba_ep.p2p.transfers import ireceive, isend, receive, send
 from numba_ep.passthrough.comms import library_handle
 from numba_ep.passthrough.functions import declare
+from numba_ep.state.requests import BUFFERED, GROWS, HELD, SYNCHRONOUS
 
 _SEND, _SSEND, _BSEND, _ISEND, _ISSEND, _IBSEND, _RECV, _IRECV = (
     declare(name, options, name.capitalize())
@@ -74,7 +74,7 @@ class PointToPointObjects(PointToPoint):
         return letter.open()
 
     def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        """Start a `recv`. Only an ordinary communicator needs `buf`, for more than 32 KiB."""
+        """Start a `recv`. Only a pass-through communicator needs `buf`, for more than 32 KiB."""
         if library_handle(self._word):
             room, call = library_room(buf), _IRECV
         else:

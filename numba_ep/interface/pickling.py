@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 
 
 def library_room(buf: Any) -> Any:
-    """Return the buffer for `irecv` on an ordinary communicator, given a buffer, a size or None."""
+    """Return the buffer for a pass-through `irecv`, given a buffer, a size or None."""
     if buf is None or isinstance(buf, int | np.integer):
         return bytearray(_LIBRARY_ROOM if buf is None else buf)
     return MPI.buffer(buf)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_ep.collectives.calls import ALLREDUCE, EXSCAN, REDUCE, REDUCE_SCATTER, SCAN, VECTOR
+from numba_ep.arguments.collective import ALLREDUCE, EXSCAN, REDUCE, REDUCE_SCATTER, SCAN, VECTOR
 from numba_ep.collectives.entry import any_collective, collective, forms
 from numba_ep.interface.base import CommBase
 from numba_ep.interface.op import SUM, op_word

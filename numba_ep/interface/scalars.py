@@ -12,7 +12,7 @@ from mpi4py import MPI
 from numba import types
 from numba.extending import overload, register_jitable
 
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLGATHER,
     ALLREDUCE,
     BCAST,

@@ -7,13 +7,13 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.collectives import calls
+from numba_ep.arguments import collective as calls
 from numba_ep.collectives.entry import any_collective
-from numba_ep.engine.state import HELD, PERSISTENT
 from numba_ep.interface.base import CommBase
 from numba_ep.interface.request import Prequest, Request, adopt
 from numba_ep.jit.handles import wrap
 from numba_ep.kernels.elements import datatype_word
+from numba_ep.state.requests import HELD, PERSISTENT
 
 
 def _in_bytes(spec: Any, takes_addresses: bool) -> Any:
@@ -50,7 +50,7 @@ def _around(addresses: Any, sizes: list[int]) -> tuple[MPI.buffer, list[int]]:
 
 def _exchange(comm: CommBase, name: str, form: int, sendbuf: Any, recvbuf: Any) -> Any:
     kind = calls.NEIGHBOR_ALLTOALL if "neighbor" in name.lower() else calls.ALLTOALL
-    call = errors.call(name, kind << calls.KIND_SHIFT | calls.VECTOR | form)
+    call = errors.call(name, (kind << calls.KIND_SHIFT) | calls.VECTOR | form)
     if comm._library:
         request = getattr(comm._library, name)(sendbuf, recvbuf)
         return request and adopt(request, call)

@@ -112,7 +112,7 @@ class Win(Accesses, Synchronisation):
 
     @property
     def _library(self) -> MPI.Win | None:
-        """mpi4py's object if this is an ordinary window, else None."""
+        """mpi4py's object if this is a pass-through window, else None."""
         return ordinary.WRAPPED.get(self._word)
 
     @method

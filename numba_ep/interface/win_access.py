@@ -6,13 +6,13 @@ from typing import Any
 
 from mpi4py import MPI
 
-from numba_ep.engine.state import HELD
 from numba_ep.interface.group import Group, group_word
 from numba_ep.interface.op import SUM, op_word
 from numba_ep.interface.request import Request
 from numba_ep.interface.targets import split_target
 from numba_ep.jit.handles import Handle, method, wrap
 from numba_ep.passthrough.functions import declare
+from numba_ep.state.requests import HELD
 from numba_ep.windows import access, epochs, locking, shortcuts
 
 

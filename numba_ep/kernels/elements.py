@@ -65,7 +65,7 @@ def signature_of(dtype: np.dtype[Any]) -> int:
         return 0
     if dtype.kind in "biufc" and dtype.isnative:
         return _CODES[dtype] << 2
-    signature = _HASHED | zlib.crc32(repr(_shape_of(dtype)).encode()) % _HASHED & ~ORDER_MASK
+    signature = _HASHED | ((zlib.crc32(repr(_shape_of(dtype)).encode()) % _HASHED) & ~ORDER_MASK)
     _names[signature] = str(dtype)
     return signature
 
@@ -123,8 +123,8 @@ def load_datatypes() -> None:
             LIBRARY_TYPES.handles[len(DATATYPES)] = libmpi.handle_of(datatype)
             if name in _PAIR_TYPES:
                 LIBRARY_TYPES.of_element[element] = libmpi.handle_of(datatype)
-            word = len(DATATYPES) | element << ELEMENT_SHIFT | datatype.extent << EXTENT_SHIFT
-            _words[datatype.handle] = word | datatype.size << SIZE_SHIFT
+            word = len(DATATYPES) | (element << ELEMENT_SHIFT) | (datatype.extent << EXTENT_SHIFT)
+            _words[datatype.handle] = word | (datatype.size << SIZE_SHIFT)
             DATATYPES.append(datatype)
     for element, dtype in enumerate(ELEMENTS):
         if dtype.kind in "biufc" and (dtype != np.float16 or MPI.FLOAT16_T):

@@ -20,7 +20,7 @@ class Row(Record):
     #: Its rank in the team, which identifies the endpoint in every communicator.
     endpoint: Int32
     #: The index of its process among the communicator's processes, in order of their lowest ranks.
-    node: Int32
+    process_index: Int32
 
 
 ROW = np.dtype([(name, np.int32) for name in Row.__annotations__])

@@ -138,7 +138,7 @@ _REDUCERS = singleton(_Reducers, "reducers")
 @native(inline=True)
 def reducer_key(operation: int, element: int) -> int:
     """Return the last argument of a reducer."""
-    return element << _OPERATION_BITS | operation
+    return (element << _OPERATION_BITS) | operation
 
 
 @native(inline=True)

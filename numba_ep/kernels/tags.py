@@ -21,13 +21,13 @@ _SLOT_MASK = 2**SLOT_BITS - 1
 @kernel
 def encode_match(source: int, tag: int) -> int:
     """Pack a source and a tag, each of 32 bits, into a match word."""
-    return source << 32 | tag & TAG_MASK
+    return (source << 32) | (tag & TAG_MASK)
 
 
 @kernel
 def decode_match(word: int) -> tuple[int, int]:
     """Return the source and the tag of a match word."""
-    return word >> 32, word << 32 >> 32
+    return word >> 32, (word << 32) >> 32
 
 
 @kernel
@@ -39,10 +39,14 @@ def match_mask(any_source: bool, any_tag: bool) -> int:
 @kernel
 def encode_tag(endpoint: int, kind: int, slot: int) -> int:
     """Pack an endpoint's index in its process, a kind and a payload slot into an MPI tag."""
-    return (endpoint << _KIND_BITS | kind) << SLOT_BITS | slot
+    return (((endpoint << _KIND_BITS) | kind) << SLOT_BITS) | slot
 
 
 @kernel
 def decode_tag(tag: int) -> tuple[int, int, int]:
     """Return the endpoint, the kind and the slot of an MPI tag."""
-    return tag >> SLOT_BITS + _KIND_BITS, tag >> SLOT_BITS & 2**_KIND_BITS - 1, tag & _SLOT_MASK
+    return (
+        tag >> (SLOT_BITS + _KIND_BITS),
+        (tag >> SLOT_BITS) & (2**_KIND_BITS - 1),
+        tag & _SLOT_MASK,
+    )

@@ -2,16 +2,6 @@
 
 from __future__ import annotations
 
-from numba_ep.engine.crews import (
-    MOST_TEAMS,
-    Crew,
-    Shift,
-    current_crew,
-    current_shift,
-    heed_interrupts,
-    set_shift,
-)
-from numba_ep.engine.failure import CHUNK, fail_team
 from numba_ep.engine.teams import find_team
 from numba_ep.jit.callbacks import callback, take_stashed
 from numba_ep.jit.hooks import keep_exception, keep_thread_state
@@ -27,6 +17,16 @@ from numba_ep.jit.primitives import (
 from numba_ep.jit.system import thread_id
 from numba_ep.launch.ending import end_job, original
 from numba_ep.launch.running import note_rank
+from numba_ep.supervision.crews import (
+    MOST_TEAMS,
+    Crew,
+    Shift,
+    current_crew,
+    current_shift,
+    heed_interrupts,
+    set_shift,
+)
+from numba_ep.supervision.failure import CHUNK, fail_team
 
 #: The exceptions of each loop that is failing, by the address of its crew.
 _failures: dict[int, list[BaseException]] = {}

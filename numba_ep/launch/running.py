@@ -13,11 +13,11 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.engine import diagnosis
-from numba_ep.engine.crews import Crew, Shift, set_shift
-from numba_ep.engine.failure import CALLER, fail_team
-from numba_ep.engine.state import Team
 from numba_ep.launch.ending import end_job, original
+from numba_ep.state.endpoints import Team
+from numba_ep.supervision import diagnosis
+from numba_ep.supervision.crews import Crew, Shift, set_shift
+from numba_ep.supervision.failure import CALLER, fail_team
 
 #: How long Ctrl-C waits for endpoints that compute, before it leaves them behind.
 _PATIENCE_SECONDS = 0.3

@@ -13,9 +13,8 @@ from numba.extending import overload
 
 from numba_ep import errors
 from numba_ep.communicators.lifetime import drop_all_comms, make_first_comms
-from numba_ep.engine import background, census, crews, diagnosis
+from numba_ep.engine import background
 from numba_ep.engine.current import require_current, take_endpoint, team_length
-from numba_ep.engine.failure import CALLER, ENDED, fail_team
 from numba_ep.engine.teams import close_team, stop_team
 from numba_ep.interface.comm import Intracomm
 from numba_ep.jit import hooks, layers, sequences
@@ -25,6 +24,8 @@ from numba_ep.launch import checks, loops, settings
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import run_endpoints
 from numba_ep.launch.wiring import Wiring
+from numba_ep.supervision import census, crews, diagnosis
+from numba_ep.supervision.failure import CALLER, ENDED, fail_team
 from numba_ep.tracing import spools
 from numba_ep.windows.release import drop_all_windows
 

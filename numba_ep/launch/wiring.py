@@ -13,8 +13,6 @@ from mpi4py import MPI
 
 from numba_ep import errors, libmpi
 from numba_ep.engine.progress import sweep
-from numba_ep.engine.rounds import Rounds
-from numba_ep.engine.state import PROCESS, Endpoint, Inbox, Peer, Team, endpoints_of
 from numba_ep.engine.teams import new_team, open_team, unfinished_transfers
 from numba_ep.engine.waiting import SPINS
 from numba_ep.jit.records import Int64s
@@ -23,6 +21,9 @@ from numba_ep.kernels.tags import encode_tag
 from numba_ep.launch.ending import unlink_library_memory
 from numba_ep.launch.placement import fair_share, is_crowded
 from numba_ep.launch.settings import Settings, refuse
+from numba_ep.state.endpoints import PROCESS, Endpoint, Peer, Team, endpoints_of
+from numba_ep.state.inboxes import Inbox
+from numba_ep.supervision.rounds import Rounds
 
 _MOST_LANES = 16
 _PEER = np.dtype([("inbox", np.int64), ("process", np.int32), ("index", np.int32)])

@@ -7,22 +7,8 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Words
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.engine.progress import serve
 from numba_ep.engine.requests import find_request, release
-from numba_ep.engine.state import (
-    ACTIVE,
-    BLOCK,
-    DONE,
-    INACTIVE,
-    PERSISTENT,
-    POLL,
-    POLLED,
-    PROCESS,
-    RAISED,
-    Endpoint,
-    Request,
-)
 from numba_ep.engine.waiting import Waiter, pause, poll, wait_for
 from numba_ep.errors import Site, fail, fail_call, problem
 from numba_ep.jit.native import Outcome, call_native, native, rethrow
@@ -30,6 +16,19 @@ from numba_ep.jit.primitives import copy_bytes, load_acquire, stack, store_relax
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.libmpi import UNDEFINED
 from numba_ep.p2p.statuses import empty_status, report
+from numba_ep.state.endpoints import PROCESS, Endpoint
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.requests import (
+    ACTIVE,
+    BLOCK,
+    DONE,
+    INACTIVE,
+    PERSISTENT,
+    POLL,
+    POLLED,
+    RAISED,
+    Request,
+)
 
 # The options of these calls.
 WAITS = 1

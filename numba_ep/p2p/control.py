@@ -7,12 +7,18 @@ from mpi4py import MPI
 from numba_ep.buffers.buffer import Words
 from numba_ep.engine import matching
 from numba_ep.engine.comms import enter
-from numba_ep.engine.failure import acquire
-from numba_ep.engine.locks import lock, unlock
-from numba_ep.engine.pools import SHORT_MASK, expire, find_short, revive
 from numba_ep.engine.posting import start_compound
-from numba_ep.engine.requests import REQUESTS, complete, find_request, push, release
-from numba_ep.engine.state import (
+from numba_ep.engine.requests import complete, find_request, push, release
+from numba_ep.engine.waiting import Waiter, pause
+from numba_ep.errors import Site, fail_call, problem
+from numba_ep.jit.native import call_native, native
+from numba_ep.jit.primitives import load_acquire, stack, store_relaxed
+from numba_ep.p2p.transfers import start_transfer
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.passthrough.invocation import Stage, adopt_request, reap_orphan
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.pools import SHORT_MASK, expire, find_short, revive
+from numba_ep.state.requests import (
     ACTIVE,
     CANCEL,
     CANCELLED,
@@ -22,16 +28,11 @@ from numba_ep.engine.state import (
     PERSISTENT,
     POLLED,
     RECEIVE,
+    REQUESTS,
     START,
     Request,
 )
-from numba_ep.engine.waiting import Waiter, pause
-from numba_ep.errors import Site, fail_call, problem
-from numba_ep.jit.native import call_native, native
-from numba_ep.jit.primitives import load_acquire, stack, store_relaxed
-from numba_ep.p2p.transfers import start_transfer
-from numba_ep.passthrough.comms import LIBRARY
-from numba_ep.passthrough.invocation import Stage, adopt_request, reap_orphan
+from numba_ep.supervision.failure import acquire
 
 _NULL = problem(MPI.ERR_REQUEST, "the request is null, or has been completed or freed")
 _NOT_STARTABLE = problem(MPI.ERR_REQUEST, "the request is active already, or is not persistent")
@@ -125,10 +126,10 @@ def free_request(word: int, call: int) -> None:
         expire(request)
         revive(request)
         request.flags |= DETACHED
-        if request.kind == POLLED and endpoint == LIBRARY:
-            push(LIBRARY.watched, request)
+        if request.kind == POLLED and endpoint == PASSTHROUGH:
+            push(PASSTHROUGH.watched, request)
     unlock(endpoint.lock)
-    if endpoint == LIBRARY:
+    if endpoint == PASSTHROUGH:
         reap_orphan()
 
 

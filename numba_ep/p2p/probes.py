@@ -1,4 +1,4 @@
-"""Probes, and the messages that matched probes claim. A message's handle is its arrival's."""
+"""Probes, and the messages that matched probes claim. A message's handle is its request's."""
 
 from __future__ import annotations
 
@@ -7,13 +7,9 @@ from mpi4py import MPI
 from numba_ep.buffers.buffer import Buffer, narrow
 from numba_ep.engine.comms import enter
 from numba_ep.engine.delivery import claim, hand_over
-from numba_ep.engine.failure import acquire
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.engine.matching import first_match
-from numba_ep.engine.pools import expire, revive
 from numba_ep.engine.progress import progress
 from numba_ep.engine.requests import attach, find_request, new_request
-from numba_ep.engine.state import GROWS, HELD, POLLED, RECEIVE, Comm, Request
 from numba_ep.engine.waiting import Waiter, pause, poll
 from numba_ep.errors import Site, fail_call, problem
 from numba_ep.jit.native import native
@@ -23,8 +19,13 @@ from numba_ep.libmpi import PROC_NULL
 from numba_ep.p2p.completion import WAITS, finish
 from numba_ep.p2p.statuses import fill_status, no_process, report_message
 from numba_ep.p2p.transfers import NOBODY, pattern_mask, start_transfer
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.messages import pass_matched, pass_probe
+from numba_ep.state.comms import Comm
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.pools import expire, revive
+from numba_ep.state.requests import GROWS, HELD, POLLED, RECEIVE, Request
+from numba_ep.supervision.failure import acquire
 
 #: The option of a matched probe.
 CLAIMS = 2
@@ -35,19 +36,19 @@ _NULL = problem(MPI.ERR_ARG, "the message is null, or has been received")
 
 @native
 def _look(comm: Comm, call: int, match: int, mask: int, status: int) -> int:
-    """Under the lock, return the handle of the first matching arrival, or 0."""
-    arrived = comm.endpoint.arrived
-    arrival = first_match(arrived, comm.id, match, mask)
-    if not arrival and progress(comm.endpoint):
-        arrival = first_match(arrived, comm.id, match, mask)
-    if not arrival:
+    """Under the lock, return the handle of the first matching unexpected message, or 0."""
+    unexpected = comm.endpoint.unexpected
+    message = first_match(unexpected, comm.id, match, mask)
+    if not message and progress(comm.endpoint):
+        message = first_match(unexpected, comm.id, match, mask)
+    if not message:
         return 0
     if status:
-        report_message(arrival.envelope, status)
+        report_message(message.envelope, status)
     if call & CLAIMS:
-        claim(arrival)
-        arrival.rank = comm.rank
-    return arrival.word
+        claim(message)
+        message.rank = comm.rank
+    return message.word
 
 
 @native(nogil=True)
@@ -58,7 +59,7 @@ def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
         if status:
             fill_status(status, no_process(), 0, False)
         return NO_PROC
-    if comm.foreign:
+    if comm.is_passthrough:
         return pass_probe(comm, call, call & WAITS != 0, call & CLAIMS != 0, source, tag, status)
     mask = pattern_mask(comm, source, tag)
     endpoint = comm.endpoint
@@ -68,14 +69,14 @@ def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
     while True:
         acquire(endpoint, comm)
         found = _look(comm, call, waiter.match, mask, status)
-        seen = endpoint.arrived.appended
+        seen = endpoint.unexpected.appended
         unlock(endpoint.lock)
         if found:
             return found
         if not call & WAITS:
             poll(endpoint, comm)
             return 0
-        while endpoint.arrived.appended == seen:  # a hint, which the lock then confirms
+        while endpoint.unexpected.appended == seen:  # a hint, which the lock then confirms
             pause(waiter, endpoint, comm)
 
 
@@ -87,17 +88,17 @@ def live_message(word: int) -> int:
 
 @native
 def is_library_message(word: int) -> bool:
-    """Tell whether a message came from an ordinary communicator."""
+    """Tell whether a message came from a pass-through communicator."""
     return word != NO_PROC and live_message(word) != 0 and find_request(word).kind == POLLED
 
 
 @native
 def _receive_nothing(site: Site) -> Request:
-    lock(LIBRARY.lock)
-    request = new_request(LIBRARY, site, RECEIVE, 0)
+    lock(PASSTHROUGH.lock)
+    request = new_request(PASSTHROUGH, site, RECEIVE, 0)
     request.peer = NOBODY
     start_transfer(request)
-    unlock(LIBRARY.lock)
+    unlock(PASSTHROUGH.lock)
     return request
 
 
@@ -113,16 +114,16 @@ def receive_message(word: int, call: int, buffer: Buffer, status: int) -> int:
     if word == NO_PROC:
         request = _receive_nothing(site)
     else:
-        arrival = find_request(word)
-        if arrival.kind == POLLED:
-            return pass_matched(arrival, site, buffer, status)
-        endpoint = arrival.endpoint
+        message = find_request(word)
+        if message.kind == POLLED:
+            return pass_matched(message, site, buffer, status)
+        endpoint = message.endpoint
         acquire(endpoint, site)
         request = new_request(endpoint, site, RECEIVE, call & (HELD | GROWS))
         request.order = 0
         attach(request, buffer)
-        expire(arrival)  # the message is null from now on, though its data may still be coming
-        revive(arrival)
-        hand_over(arrival, request)
+        expire(message)  # the message is null from now on, though its data may still be coming
+        revive(message)
+        hand_over(message, request)
         unlock(endpoint.lock)
     return request.word if call & HELD else finish(request, site, status)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import without_padding
-from numba_ep.engine.state import CANCELLED, POLLED, RECEIVE, REPORTS, Envelope, Request
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Int64s
@@ -22,6 +21,8 @@ from numba_ep.libmpi import (
     UNDEFINED,
     Status,
 )
+from numba_ep.state.inboxes import Envelope
+from numba_ep.state.requests import CANCELLED, POLLED, RECEIVE, REPORTS, Request
 
 _set_elements, _get_elements = map(libmpi.function, ("Status_set_elements_x", "Get_elements_x"))
 _set_cancelled, _test_cancelled = map(libmpi.function, ("Status_set_cancelled", "Test_cancelled"))

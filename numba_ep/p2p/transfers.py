@@ -8,9 +8,7 @@ from numba_ep.buffers.buffer import Buffer, narrow
 from numba_ep.buffers.spans import Span, pack, set_span, unpack
 from numba_ep.engine.comms import enter
 from numba_ep.engine.delivery import fits, start_receive
-from numba_ep.engine.failure import acquire
 from numba_ep.engine.inbox import consume, payload_of, peek
-from numba_ep.engine.locks import unlock
 from numba_ep.engine.matching import matches
 from numba_ep.engine.outbox import send_at_once, start_send
 from numba_ep.engine.posting import (
@@ -20,25 +18,7 @@ from numba_ep.engine.posting import (
     receive_child,
     send_child,
 )
-from numba_ep.engine.rankmaps import endpoint_at
 from numba_ep.engine.requests import complete, new_request, obtain
-from numba_ep.engine.state import (
-    BUFFERED,
-    DETACHED,
-    DONE,
-    EAGER,
-    GROWS,
-    HELD,
-    INACTIVE,
-    PERSISTENT,
-    RECEIVE,
-    REPORTS,
-    SEND,
-    SYNCHRONOUS,
-    Comm,
-    Endpoint,
-    Request,
-)
 from numba_ep.engine.waiting import SPINS_PER_RELAX
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
@@ -48,6 +28,26 @@ from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, PROC_NULL
 from numba_ep.p2p.completion import finish
 from numba_ep.p2p.statuses import no_process, report_message
 from numba_ep.passthrough.messages import pass_exchange, pass_transfer
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.inboxes import EAGER
+from numba_ep.state.locks import unlock
+from numba_ep.state.rankmaps import endpoint_at
+from numba_ep.state.requests import (
+    BUFFERED,
+    DETACHED,
+    DONE,
+    GROWS,
+    HELD,
+    INACTIVE,
+    PERSISTENT,
+    RECEIVE,
+    REPORTS,
+    SEND,
+    SYNCHRONOUS,
+    Request,
+)
+from numba_ep.supervision.failure import acquire
 
 TAG_UB = 2**31 - 1
 #: The `peer` of a request to or from PROC_NULL.
@@ -134,7 +134,7 @@ def send(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> None:
     """A blocking send."""
     comm = enter(word, call)
     narrow(comm, buffer, False)
-    if comm.foreign:
+    if comm.is_passthrough:
         pass_transfer(comm, call, buffer, False, dest, tag, 0)
         return
     peer = destination(comm, dest, tag)
@@ -150,7 +150,7 @@ def isend(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> int:
     """A nonblocking or persistent send."""
     comm = enter(word, call)
     narrow(comm, buffer, False)
-    if comm.foreign:
+    if comm.is_passthrough:
         return pass_transfer(comm, call, buffer, False, dest, tag, 0)
     peer = destination(comm, dest, tag)
     match = encode_match(comm.rank, tag)
@@ -172,7 +172,7 @@ def receive_at_once(
     exact: bool,
 ) -> bool:  # fmt: skip
     """Under the lock, take the next message with no request, if it is the one and comes soon."""
-    if endpoint.posted.length | endpoint.arrived.length | load_relaxed(endpoint.chores):
+    if endpoint.posted.length | endpoint.unexpected.length | load_relaxed(endpoint.chores):
         return False
     inbox = endpoint.inbox
     envelope = peek(inbox)
@@ -227,7 +227,7 @@ def receive(word: int, call: int, buffer: Buffer, source: int, tag: int, status:
     """A blocking receive."""
     comm = enter(word, call)
     narrow(comm, buffer, True)
-    if comm.foreign:
+    if comm.is_passthrough:
         pass_transfer(comm, call, buffer, True, source, tag, status)
     else:
         _receive_now(comm, call, buffer, source, tag, pattern_mask(comm, source, tag), status)
@@ -238,7 +238,7 @@ def ireceive(word: int, call: int, buffer: Buffer, source: int, tag: int) -> int
     """A nonblocking or persistent receive."""
     comm = enter(word, call)
     narrow(comm, buffer, True)
-    if comm.foreign:
+    if comm.is_passthrough:
         return pass_transfer(comm, call, buffer, True, source, tag, 0)
     mask = pattern_mask(comm, source, tag)
     acquire(comm.endpoint, comm)
@@ -253,7 +253,7 @@ def _exchange(
     comm = enter(word, call)
     narrow(comm, sent, False)
     narrow(comm, received, True)
-    if comm.foreign:
+    if comm.is_passthrough:
         return pass_exchange(comm, call, sent, dest, sendtag, received, source, recvtag, status)
     peer = destination(comm, dest, sendtag)
     mask = pattern_mask(comm, source, recvtag)

@@ -1,1 +1,1 @@
-"""Ordinary MPI communicators: each call becomes the library's own function of the same name."""
+"""Pass-through communicators: each call becomes the library's own function of the same name."""

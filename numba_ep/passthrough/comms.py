@@ -1,4 +1,4 @@
-"""Gives each ordinary communicator one `Comm` record, which lasts until it is freed.
+"""Gives each pass-through communicator one `Comm` record, which lasts until it is freed.
 
 All of them share one endpoint, which belongs to no real team and serves to hold their requests.
 """
@@ -13,19 +13,24 @@ from mpi4py import MPI
 
 from numba_ep import errors, libmpi
 from numba_ep.engine.comms import COMMS, blank_comm, find_comm, set_topology
-from numba_ep.engine.pools import give_back
-from numba_ep.engine.state import Comm, Endpoint, Inbox, Team
 from numba_ep.engine.waiting import SPINS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.records import singleton
 from numba_ep.jit.system import free
 from numba_ep.kernels.elements import load_datatypes
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import Endpoint, Team
+from numba_ep.state.inboxes import Inbox
+from numba_ep.state.pools import give_back
 
-LIBRARY = singleton(Endpoint, "library_endpoint")
-LIBRARY.team, LIBRARY.inbox = singleton(Team, "library_team"), singleton(Inbox, "library_inbox")
-LIBRARY.spins = SPINS
-LIBRARY.team.pokes.value = 1  # which keeps the sleeps of its waits short
+PASSTHROUGH = singleton(Endpoint, "library_endpoint")
+PASSTHROUGH.team, PASSTHROUGH.inbox = (
+    singleton(Team, "library_team"),
+    singleton(Inbox, "library_inbox"),
+)
+PASSTHROUGH.spins = SPINS
+PASSTHROUGH.team.pokes.value = 1  # which keeps the sleeps of its waits short
 _WRAP = errors.call("Comm")
 _CLASSES = {MPI.UNDEFINED: MPI.Intracomm, MPI.CART: MPI.Cartcomm, MPI.GRAPH: MPI.Graphcomm,
             MPI.DIST_GRAPH: MPI.Distgraphcomm}  # fmt: skip
@@ -34,7 +39,7 @@ _guard = threading.RLock()
 
 @native
 def forget_comm(word: int) -> None:
-    """Make the handle of an ordinary communicator null, unless it is already."""
+    """Make the handle of a pass-through communicator null, unless it is already."""
     comm = find_comm(word)
     if comm:
         free(comm.neighbours)
@@ -43,9 +48,9 @@ def forget_comm(word: int) -> None:
 
 @native
 def library_handle(word: int) -> int:
-    """Return the MPI handle of an ordinary communicator, or 0 for any other handle."""
+    """Return the MPI handle of a pass-through communicator, or 0 for any other handle."""
     comm = find_comm(word)
-    return comm.handle if comm and comm.foreign else 0
+    return comm.handle if comm and comm.is_passthrough else 0
 
 
 @functools.cache
@@ -71,8 +76,8 @@ def word_of(mpi_comm: MPI.Comm) -> int:
     with _guard:
         word = mpi_comm.Get_attr(_keyval())
         if word is None:
-            comm = Comm(int(blank_comm(LIBRARY, _WRAP)))
-            comm.foreign, comm.is_inter = True, mpi_comm.is_inter
+            comm = Comm(int(blank_comm(PASSTHROUGH, _WRAP)))
+            comm.is_passthrough, comm.is_inter = True, mpi_comm.is_inter
             comm.handle, comm.rank, comm.size = (
                 libmpi.handle_of(mpi_comm),
                 mpi_comm.rank,
@@ -87,7 +92,7 @@ def word_of(mpi_comm: MPI.Comm) -> int:
 
 
 def mpi_comm_of(word: int) -> Any:
-    """Return mpi4py's object for an ordinary communicator, or None for any other handle."""
+    """Return mpi4py's object for a pass-through communicator, or None for any other handle."""
     handle = library_handle(word)
     if not handle:
         return None

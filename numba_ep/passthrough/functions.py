@@ -7,10 +7,10 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
-from numba_ep.engine.state import HELD, PERSISTENT
 from numba_ep.errors import CALL_OPTION_BITS, Site, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Inline, Record, singleton
+from numba_ep.state.requests import HELD, PERSISTENT
 
 _ENTRIES = 1024
 _MISSING = problem(MPI.ERR_UNSUPPORTED_OPERATION, "this MPI library has no such function")
@@ -61,10 +61,10 @@ def declare_forms(name: str, options: int = 0, *, large: bool = True) -> tuple[i
 def function_of(site: Site) -> Function:
     """Return the function for the call in progress."""
     key = index = site.call >> CALL_OPTION_BITS
-    function = _TABLE.functions[index & _ENTRIES - 1]
+    function = _TABLE.functions[index & (_ENTRIES - 1)]
     while function.key and function.key != key:
         index += 1
-        function = _TABLE.functions[index & _ENTRIES - 1]
+        function = _TABLE.functions[index & (_ENTRIES - 1)]
     if not function.entry:
         fail(site, _MISSING)
     return function

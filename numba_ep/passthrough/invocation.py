@@ -17,9 +17,18 @@ from mpi4py import MPI
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import IN_PLACE, SPECIFIED, Buffer
 from numba_ep.buffers.spans import Span, hold, let_go, pack, set_part, unpack
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.engine.requests import new_request, pop, push, release, set_problem
-from numba_ep.engine.state import (
+from numba_ep.errors import LIBRARY_ERROR, Site, check_mpi, fail, problem
+from numba_ep.jit.native import call_native, function_address, native
+from numba_ep.jit.primitives import stack, store_relaxed, zero_bytes
+from numba_ep.jit.records import INLINE, Int32s, Int64s, Record
+from numba_ep.jit.system import allocate, free
+from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
+from numba_ep.libmpi import HANDLES, Status
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.passthrough.functions import Function, function_of
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.requests import (
     BLOCK,
     CANCEL,
     DISPOSE,
@@ -32,15 +41,6 @@ from numba_ep.engine.state import (
     START,
     Request,
 )
-from numba_ep.errors import LIBRARY_ERROR, Site, check_mpi, fail, problem
-from numba_ep.jit.native import call_native, function_address, native
-from numba_ep.jit.primitives import stack, store_relaxed, zero_bytes
-from numba_ep.jit.records import INLINE, Int32s, Int64s, Record
-from numba_ep.jit.system import allocate, free
-from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
-from numba_ep.libmpi import HANDLES, Status
-from numba_ep.passthrough.comms import LIBRARY
-from numba_ep.passthrough.functions import Function, function_of
 
 _start, _test, _wait = map(libmpi.function, ("Start", "Test", "Wait"))
 _cancel, _request_free = map(libmpi.function, ("Cancel", "Request_free"))
@@ -190,27 +190,27 @@ def _drive(request: Request, action: int) -> int:
 @native
 def reap_orphan() -> None:
     """Release one request that was freed while active, if it is complete by now."""
-    lock(LIBRARY.lock)
-    orphan = pop(LIBRARY.watched) if LIBRARY.watched.first else Request(0)
-    unlock(LIBRARY.lock)
+    lock(PASSTHROUGH.lock)
+    orphan = pop(PASSTHROUGH.watched) if PASSTHROUGH.watched.first else Request(0)
+    unlock(PASSTHROUGH.lock)
     if orphan:
         done = call_native(orphan.driver, orphan, POLL)
-        lock(LIBRARY.lock)
+        lock(PASSTHROUGH.lock)
         if done:
             release(orphan)
         else:
-            push(LIBRARY.watched, orphan)
-        unlock(LIBRARY.lock)
+            push(PASSTHROUGH.watched, orphan)
+        unlock(PASSTHROUGH.lock)
 
 
 @native
 def adopt_request(site: Site, handle: int, stages: Stage) -> int:
     """Return our handle for one of the library's requests."""
-    if LIBRARY.watched.first:
+    if PASSTHROUGH.watched.first:
         reap_orphan()
-    lock(LIBRARY.lock)
-    request = new_request(LIBRARY, site, POLLED, REPORTS | site.call & PERSISTENT)
-    unlock(LIBRARY.lock)
+    lock(PASSTHROUGH.lock)
+    request = new_request(PASSTHROUGH, site, POLLED, REPORTS | (site.call & PERSISTENT))
+    unlock(PASSTHROUGH.lock)
     request.driver = function_address(_drive)
     request.payload = stages.address
     request.mpi = handle

@@ -1,18 +1,16 @@
-"""Point-to-point calls on an ordinary communicator. Their buffers are checked already."""
+"""Point-to-point calls on a pass-through communicator. Their buffers are checked already."""
 
 from __future__ import annotations
 
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.engine.requests import new_request, release
-from numba_ep.engine.state import POLLED, Comm, Request
 from numba_ep.errors import Site, check_mpi, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import Int32s, Int64s
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.invocation import (
     INT_MAX,
     Invocation,
@@ -23,6 +21,9 @@ from numba_ep.passthrough.invocation import (
     last_argument,
     type_of,
 )
+from numba_ep.state.comms import Comm
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.requests import POLLED, Request
 
 _TOO_WIDE = problem(MPI.ERR_ARG, "rank {0} or tag {1} does not fit in a C int")
 
@@ -95,9 +96,9 @@ def pass_probe(
     check_mpi(comm, code)
     if not flag[0] or not claims:
         return flag[0] != 0
-    lock(LIBRARY.lock)
-    message = new_request(LIBRARY, comm, POLLED, 0)
-    unlock(LIBRARY.lock)
+    lock(PASSTHROUGH.lock)
+    message = new_request(PASSTHROUGH, comm, POLLED, 0)
+    unlock(PASSTHROUGH.lock)
     message.mpi = call.handle[0]
     return message.word
 
@@ -110,9 +111,9 @@ def pass_matched(message: Request, site: Site, buffer: Buffer, status: int) -> i
     count = count_of(call, buffer, buffer.nbytes)
     handle = stack(Int64s)
     handle[0] = message.mpi
-    lock(LIBRARY.lock)
+    lock(PASSTHROUGH.lock)
     release(message)
-    unlock(LIBRARY.lock)
+    unlock(PASSTHROUGH.lock)
     code = call_c(
         call.function.entry, address_of(call, buffer, True), count, type_of(buffer), handle,
         last_argument(call, status),

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from numba_ep.engine.state import PERSISTENT
 from numba_ep.errors import call_name
+from numba_ep.state.requests import PERSISTENT
 from numba_ep.tracing import tracks
 from numba_ep.tracing.tracks import LATEST, Event, Track
 

@@ -7,12 +7,9 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from numba_ep.arguments.collective import REDUCE, kind_of
 from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words
-from numba_ep.collectives.calls import REDUCE, kind_of
 from numba_ep.engine.comms import COMMS
-from numba_ep.engine.pools import CAPACITY, Pool, record_at
-from numba_ep.engine.requests import REQUESTS
-from numba_ep.engine.state import Comm, Endpoint, Request
 from numba_ep.jit.bridge import MAX_ARGUMENTS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, native, rethrow
@@ -23,7 +20,11 @@ from numba_ep.libmpi import ANY_SOURCE, SOURCE, STATUS_BYTES, TAG, Status
 from numba_ep.p2p.completion import WAITS
 from numba_ep.p2p.probes import CLAIMS
 from numba_ep.p2p.statuses import bytes_in, is_cancelled
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.pools import CAPACITY, Pool, record_at
+from numba_ep.state.requests import REQUESTS, Request
 from numba_ep.tracing.spools import open_library_track, salvage
 from numba_ep.tracing.tracks import (
     COMPLETED,
@@ -109,7 +110,7 @@ def _record_of(pool: Pool, size: int, word: int) -> int:
 
 @native
 def _track_of(endpoint: Endpoint) -> Track:
-    if endpoint == LIBRARY and not endpoint.track:
+    if endpoint == PASSTHROUGH and not endpoint.track:
         open_library_track()
     return Track(endpoint.track if endpoint else 0)
 
@@ -135,12 +136,14 @@ def _describe(event: Event, plan: Plan, words: Int64s, comm: Comm) -> None:
     event.dest, event.sendtag = words[plan.dest], words[plan.sendtag]
     event.source, event.recvtag = words[plan.source], words[plan.recvtag]
     event.root = words[plan.root]
-    event.flags = HAS_DEST * (plan.dest != ABSENT) | HAS_SOURCE * (plan.source != ABSENT)
+    event.flags = (HAS_DEST * (plan.dest != ABSENT)) | (HAS_SOURCE * (plan.source != ABSENT))
     event.flags |= HAS_TAG * (plan.sendtag != ABSENT)
     event.flags |= HAS_ROOT * (plan.root != ABSENT and kind_of(event.call) <= REDUCE)
     event.flags |= HAS_BYTES * (plan.sent != ABSENT or plan.received != ABSENT)
     event.nbytes = _bytes_of(Buffer(words[plan.sent])) or _bytes_of(Buffer(words[plan.received]))
-    if not comm or comm.foreign:  # the other side of an ordinary communicator may not be traced
+    if (
+        not comm or comm.is_passthrough
+    ):  # the other side of a pass-through communicator may not be traced
         return
     event.context, event.rank = comm.id, comm.rank
     if plan.action == TRANSFERS and event.flags & HAS_DEST and 0 <= event.dest < comm.peer_count:
@@ -248,7 +251,7 @@ def record(plan: Plan, run: Invocation) -> int:
         track = _track_of(Request(found).endpoint)
     elif found:
         comm = Comm(found if plan.pool == COMMS else Int64s(found + plan.comm_offset)[0])
-        track = _track_of(comm.endpoint if comm else LIBRARY)
+        track = _track_of(comm.endpoint if comm else PASSTHROUGH)
     if track:
         _lend_statuses(plan, run)
         fetch_add(track.active, 1)

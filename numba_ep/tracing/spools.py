@@ -21,9 +21,9 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.engine.state import Endpoint, Team, endpoints_of
 from numba_ep.jit.callbacks import callback
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.state.endpoints import Endpoint, Team, endpoints_of
 from numba_ep.tracing.timeline import Timeline
 from numba_ep.tracing.tracks import LATEST, Event, Track
 
@@ -106,10 +106,10 @@ def open_tracks(team: Team, parent: MPI.Comm) -> None:
 
 @callback
 def open_library_track() -> int:
-    """Start to record the calls on ordinary communicators."""
+    """Start to record the calls on pass-through communicators."""
     with _guard:
-        if not LIBRARY.track:
-            _open(LIBRARY.team, [LIBRARY], 0, -1)
+        if not PASSTHROUGH.track:
+            _open(PASSTHROUGH.team, [PASSTHROUGH], 0, -1)
     return 0
 
 
@@ -142,7 +142,7 @@ def salvage() -> None:
 
 @atexit.register  # before the teams' own, so it runs after they have been freed
 def _finish() -> None:
-    if _spools.keys() - {LIBRARY.team.address}:  # a team has failed, so the job is ending
+    if _spools.keys() - {PASSTHROUGH.team.address}:  # a team has failed, so the job is ending
         salvage()
     elif _spools:
         _gather([spool.path for spool in _spools.values()])

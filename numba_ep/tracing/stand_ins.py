@@ -14,14 +14,14 @@ from numba_ep import windows
 from numba_ep.buffers.buffer import Buffer
 from numba_ep.communicators import lifetime
 from numba_ep.engine.comms import COMMS
-from numba_ep.engine.pools import Pool
-from numba_ep.engine.requests import REQUESTS
-from numba_ep.engine.state import Comm, Request
 from numba_ep.errors import is_call
 from numba_ep.jit.native import NATIVES, Native, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import singleton
 from numba_ep.p2p import completion, control, probes, transfers
+from numba_ep.state.comms import Comm
+from numba_ep.state.pools import Pool
+from numba_ep.state.requests import REQUESTS, Request
 from numba_ep.tracing import recorder, spools
 from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
 from numba_ep.windows.lifetime import make_window

@@ -67,7 +67,7 @@ class Track(Record):
     team_key: int
     #: How many teams the process made before this one.
     team_number: int
-    #: The rank in the team, or -1 for the calls on ordinary communicators.
+    #: The rank in the team, or -1 for the calls on pass-through communicators.
     rank: int
 
 

@@ -13,10 +13,7 @@ from mpi4py import MPI
 
 from numba_ep.buffers.buffer import ABSENT, IS_NONE, Buffer, narrow, set_bytes
 from numba_ep.buffers.spans import Span, pack, set_span, unpack
-from numba_ep.engine.failure import acquire
-from numba_ep.engine.locks import unlock
 from numba_ep.engine.requests import complete, new_request
-from numba_ep.engine.state import HELD, SEND
 from numba_ep.errors import BadValue, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fence, stack, uninitialised
@@ -26,6 +23,9 @@ from numba_ep.kernels.elements import ELEMENT_SHIFT, EXTENT_SHIFT, INDEX_MASK, U
 from numba_ep.kernels.operations import NULL_OP
 from numba_ep.kernels.reductions import NO_OP, REPLACE, UNDEFINED, reducer
 from numba_ep.libmpi import PROC_NULL
+from numba_ep.state.locks import unlock
+from numba_ep.state.requests import HELD, SEND
+from numba_ep.supervision.failure import acquire
 from numba_ep.windows.epochs import admit
 from numba_ep.windows.library import pass_access, pass_single
 from numba_ep.windows.locking import tick
@@ -75,7 +75,7 @@ def _apply_count(win: Window, order: Order, count: int, datatype: int) -> int:
     if not datatype:
         fail(win, _NULL_TYPE)
     if datatype > 0:
-        element = datatype >> ELEMENT_SHIFT & INDEX_MASK
+        element = (datatype >> ELEMENT_SHIFT) & INDEX_MASK
         computes = order.kind >= ACCUMULATE and order.op != NO_OP
         if computes and order.element != element and order.element != UINT8:
             fail(win, _MIXED, order.element, element)

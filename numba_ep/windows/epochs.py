@@ -10,11 +10,8 @@ from mpi4py import MPI
 
 from numba_ep.buffers.spans import Span
 from numba_ep.collectives.entry import barrier_within
-from numba_ep.engine.failure import acquire
-from numba_ep.engine.locks import unlock
 from numba_ep.engine.posting import new_compound, receive_child
 from numba_ep.engine.requests import complete
-from numba_ep.engine.state import ACTIVE, Request
 from numba_ep.engine.waiting import poll
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
@@ -23,6 +20,9 @@ from numba_ep.jit.records import NULL, Int32s, Int64s
 from numba_ep.jit.system import free
 from numba_ep.kernels.tags import encode_match
 from numba_ep.p2p.completion import finish
+from numba_ep.state.locks import unlock
+from numba_ep.state.requests import ACTIVE, Request
+from numba_ep.supervision.failure import acquire
 from numba_ep.windows.library import EVERY_RANK, NO_RANK, pass_call, pass_synchronisation
 from numba_ep.windows.locking import NOCHECK, check_assertion, check_no_epoch, set_open
 from numba_ep.windows.members import pass_with_group, ranks_in_window

@@ -1,4 +1,4 @@
-"""Accesses and synchronisation on an ordinary window, as the library's calls of the same names.
+"""Accesses and synchronisation on a pass-through window, as the library's calls of the same names.
 
 Numba frees an array after its last use, so the window holds the buffers of each access until a
 call completes it.
@@ -9,15 +9,13 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import ABSENT, Buffer
-from numba_ep.collectives.library import operation_handle
-from numba_ep.engine.locks import lock, unlock
-from numba_ep.engine.state import HELD
 from numba_ep.errors import check_mpi, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import NULL
 from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
 from numba_ep.kernels.reductions import REPLACE, UNDEFINED
+from numba_ep.passthrough.collectives import operation_handle
 from numba_ep.passthrough.invocation import (
     INT_MAX,
     Invocation,
@@ -29,6 +27,8 @@ from numba_ep.passthrough.invocation import (
     end,
     type_of,
 )
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.requests import HELD
 from numba_ep.windows.state import ACCUMULATE, FETCH, GET, Target, Window, is_target
 
 #: Whose accesses a call completes, if not one rank's.

@@ -13,14 +13,14 @@ from numba_ep.buffers.spans import owner_of
 from numba_ep.collectives.entry import allgather_within, allreduce_within
 from numba_ep.communicators.duplication import duplicate
 from numba_ep.engine.comms import enter
-from numba_ep.engine.locks import lock, unlock
-from numba_ep.engine.state import Comm
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int64s, Record
 from numba_ep.jit.views import count_references
 from numba_ep.kernels.reductions import OPERATIONS
+from numba_ep.state.comms import Comm
+from numba_ep.state.locks import lock, unlock
 from numba_ep.windows.epochs import meet_all
 from numba_ep.windows.notes import delete_attributes, demand_progress
 from numba_ep.windows.orders import drain, tell
@@ -176,7 +176,7 @@ def make_window(
     word: int, call: int, flavor: int, memory: Buffer, size: int, unit: int, info: int,
     no_locks: bool,
 ) -> int:  # fmt: skip
-    """Make a window over `memory`, or of `size` bytes. `info` is for an ordinary communicator."""
+    """Make a window over `memory`, or of `size` bytes. `info` is for pass-through."""
     comm = enter(word, call)
     check_memory(comm, memory)
     if flavor == CREATED:
@@ -193,13 +193,13 @@ def make_window(
     own.unit = unit
     own.owner = owner_of(memory)
     win = Window(0)
-    if comm.foreign:
+    if comm.is_passthrough:
         win = find_window(make_ordinary(word, flavor, own.base, size, unit, info))
     else:
         win = blank_window(call, comm.rank, comm.size, flavor)
     win.array = owner_of(memory)
     count_references(win.array, True)
-    if comm.foreign:
+    if comm.is_passthrough:
         win.targets[win.rank].owner = win.array
     else:
         win.endpoint = comm.endpoint

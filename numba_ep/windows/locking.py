@@ -42,7 +42,7 @@ _IN_START = problem(MPI.ERR_RMA_SYNC, "this rank is still in Start; call Complet
 def tick(win: Window) -> None:
     """Note a call of which a polling loop may consist. Such a loop is a wait."""
     win.ticks += 1
-    if not win.ticks & _TICKS_PER_POLL - 1:
+    if not win.ticks & (_TICKS_PER_POLL - 1):
         poll(win.endpoint, win)
 
 

@@ -5,27 +5,23 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep import libmpi
-from numba_ep.communicators.groups import (
-    enter_group,
-    from_library,
-    group_of,
-    library_group,
-    positions,
-    subgroup_of,
-)
-from numba_ep.communicators.library import group_free
+from numba_ep.arguments.groups import enter_group, positions
+from numba_ep.communicators.groups import group_of, subgroup_of
 from numba_ep.errors import call, check_mpi, fail, problem
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate, free
-from numba_ep.passthrough.comms import LIBRARY
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.passthrough.groups import from_library, group_free, library_group
 from numba_ep.windows.library import NO_RANK, pass_call
 from numba_ep.windows.state import Window, enter_window
 
 _GET_GROUP = call("Win.Get_group")
 _get_group = libmpi.function("Win_get_group")
-_OF_ENDPOINTS = problem(MPI.ERR_GROUP, "the window is an ordinary one, but the group has endpoints")
+_OF_ENDPOINTS = problem(
+    MPI.ERR_GROUP, "the window is a pass-through one, but the group has endpoints"
+)
 
 
 @native
@@ -58,9 +54,9 @@ def ranks_in_window(win: Window, word: int, count: Int64s) -> Int64s:
 
 @native
 def pass_with_group(win: Window, number: int, word: int, assertion: int) -> None:
-    """`Post` or `Start` on an ordinary window."""
+    """`Post` or `Start` on a pass-through window."""
     group = enter_group(word, number)
-    if group.team and group.team != LIBRARY.team:
+    if group.team and group.team != PASSTHROUGH.team:
         fail(win, _OF_ENDPOINTS)
     handle = stack(Int64s)
     handle[0] = library_group(win, group)

@@ -7,18 +7,18 @@ order in which it was asked, so all replies have one tag.
 from __future__ import annotations
 
 from numba_ep.buffers.spans import Span, pack, set_span
-from numba_ep.engine.failure import acquire
-from numba_ep.engine.locks import unlock
 from numba_ep.engine.outbox import send_at_once, start_send
 from numba_ep.engine.posting import address_send, new_compound, receive_child, send_child
 from numba_ep.engine.requests import new_request, obtain
-from numba_ep.engine.state import ADVANCE, DETACHED, HELD, SEND, UNFINISHED, Request
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import copy_bytes, load_acquire, load_relaxed, stack, store_release
 from numba_ep.jit.records import Atomic
 from numba_ep.jit.system import free
 from numba_ep.kernels.tags import encode_match
+from numba_ep.state.locks import unlock
+from numba_ep.state.requests import ADVANCE, DETACHED, HELD, SEND, UNFINISHED, Request
+from numba_ep.supervision.failure import acquire
 from numba_ep.windows.state import (
     OPERAND_TAG,
     ORDER_TAG,

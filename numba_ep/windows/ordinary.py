@@ -1,4 +1,4 @@
-"""Gives each ordinary MPI window one `Window` record, which lasts until it is freed."""
+"""Gives each pass-through window one `Window` record, which lasts until it is freed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ WRAPPED: dict[int, MPI.Win] = {}
 
 @native
 def drop_ordinary(word: int) -> None:
-    """Make the handle of an ordinary window null."""
+    """Make the handle of a pass-through window null."""
     win = find_window(word)
     call = stack(Invocation)
     call.stages = take_stages(win, EVERY_RANK)

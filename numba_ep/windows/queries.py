@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from numba_ep import libmpi
-from numba_ep.engine.pools import SHORT_MASK, find_short
 from numba_ep.errors import call, check_mpi
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int32s, Int64s
+from numba_ep.state.pools import SHORT_MASK, find_short
 from numba_ep.windows.state import WINDOWS, Target, Window, enter_window, find_window, is_target
 
 _QUERY, _SHARED_QUERY = call("Win"), call("Win.Shared_query")

@@ -6,12 +6,12 @@ from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, narrow
 from numba_ep.buffers.spans import owner_of
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.errors import BadBuffer, Site, call, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL
 from numba_ep.jit.system import allocate, free
 from numba_ep.jit.views import count_references
+from numba_ep.state.locks import lock, unlock
 from numba_ep.windows.state import DYNAMIC, Guard, Region, enter_window
 
 _ATTACH, _DETACH = call("Win.Attach"), call("Win.Detach")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from numba_ep.communicators.lifetime import drop_comm
-from numba_ep.engine.pools import give_back, record_at
-from numba_ep.engine.state import Team
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire
 from numba_ep.jit.records import NULL
 from numba_ep.jit.system import free
 from numba_ep.jit.views import count_references
+from numba_ep.state.endpoints import Team
+from numba_ep.state.pools import give_back, record_at
 from numba_ep.windows.notes import forget
 from numba_ep.windows.regions import detach_all
 from numba_ep.windows.state import WINDOWS, Window

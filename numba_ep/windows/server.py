@@ -9,11 +9,8 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.spans import Span, set_span
-from numba_ep.engine.failure import abandon, acquire
-from numba_ep.engine.locks import unlock
 from numba_ep.engine.posting import new_compound, receive_child, start_compound
 from numba_ep.engine.requests import obtain
-from numba_ep.engine.state import ADVANCE, DETACHED, EAGER_BYTES, Request
 from numba_ep.errors import problem
 from numba_ep.jit.native import Outcome, attempt, function_address, native
 from numba_ep.jit.primitives import copy_bytes, fence, fetch_add, stack
@@ -21,6 +18,10 @@ from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.reductions import REPLACE, reducer
 from numba_ep.kernels.tags import TAG_MASK, encode_match
+from numba_ep.state.inboxes import EAGER_BYTES
+from numba_ep.state.locks import unlock
+from numba_ep.state.requests import ADVANCE, DETACHED, Request
+from numba_ep.supervision.failure import abandon, acquire
 from numba_ep.windows.orders import notify
 from numba_ep.windows.regions import is_attached
 from numba_ep.windows.state import (

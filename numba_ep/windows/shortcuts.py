@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from numba_ep.buffers.buffer import ABSENT, READ_ONLY, Buffer
 from numba_ep.buffers.spans import pack
-from numba_ep.engine.state import HELD
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import uninitialised
 from numba_ep.kernels.reductions import NO_OP, REPLACE, reducer
+from numba_ep.state.requests import HELD
 from numba_ep.windows.access import any_accumulate, any_fetch_and_op, any_put
 from numba_ep.windows.state import ACCUMULATE, HAS_PUT, HAS_UPDATED, Order, Window, find_window
 from numba_ep.windows.updates import update
@@ -75,8 +75,8 @@ def accumulate(
 def _are_single(origin: Buffer, result: Buffer) -> bool:
     """Tell whether two buffers are one item each, alike and apart, and the result is writable."""
     size = origin.itemsize
-    differences = origin.nbytes ^ size | result.nbytes ^ size | result.itemsize ^ size
-    differences |= origin.element ^ result.element | result.flags | result.layout.address
+    differences = (origin.nbytes ^ size) | (result.nbytes ^ size) | (result.itemsize ^ size)
+    differences |= (origin.element ^ result.element) | result.flags | result.layout.address
     return not differences and origin.data != result.data
 
 

@@ -6,14 +6,17 @@ from typing import Annotated
 
 from mpi4py import MPI
 
-from numba_ep.engine.pools import CAPACITY, find, new_pool, take
-from numba_ep.engine.state import EAGER_BYTES, Comm, Endpoint, Request, Team
 from numba_ep.errors import Site, fail, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import zero_bytes
 from numba_ep.jit.records import INLINE, OWN_LINE, Atomic, Int8, Int32, Int64s, Record
 from numba_ep.jit.system import allocate_lines
 from numba_ep.libmpi import PROC_NULL
+from numba_ep.state.comms import Comm
+from numba_ep.state.endpoints import Endpoint, Team
+from numba_ep.state.inboxes import EAGER_BYTES
+from numba_ep.state.pools import CAPACITY, find, new_pool, take
+from numba_ep.state.requests import Request
 
 CREATED, ALLOCATED = MPI.WIN_FLAVOR_CREATE, MPI.WIN_FLAVOR_ALLOCATE
 DYNAMIC, SHARED = MPI.WIN_FLAVOR_DYNAMIC, MPI.WIN_FLAVOR_SHARED
@@ -107,14 +110,14 @@ class Target(Record):
     claim: int
     ticket: int
     next_claimant: Target
-    #: On an ordinary window: the `Stage` list of the buffers that the library may still use.
+    #: On a pass-through window: the `Stage` list of the buffers that the library may still use.
     stages: int
 
 
 class Window(Site):
-    """One endpoint's view of a window, or an ordinary MPI window."""
+    """One endpoint's view of a window, or a pass-through window."""
 
-    #: The library's handle of an ordinary window, else 0.
+    #: The library's handle of a pass-through window, else 0.
     handle: Annotated[int, OWN_LINE]
     size: int
     targets: Target
@@ -152,7 +155,7 @@ class Window(Site):
     claimants: Target
     #: Whether Python has anything to clean up when it is freed.
     is_noted: int
-    #: On an ordinary window: guards the targets' `stages`, and counts those that have any.
+    #: On a pass-through window: guards the targets' `stages`, and counts those that have any.
     staging: Atomic
     staged: int
     #: Where `Shared_query` puts a result that is not among `targets`.

@@ -9,10 +9,10 @@ as the other kind of holder, which it shares with all such ranks.
 
 from __future__ import annotations
 
-from numba_ep.engine.locks import ring
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import compare_exchange, fence, load_acquire, load_relaxed
 from numba_ep.jit.records import Atomic
+from numba_ep.state.locks import wake
 from numba_ep.windows.state import Guard, Tickets, Window
 
 # The modes. UNCHECKED stands for a lock that MODE_NOCHECK has made needless.
@@ -32,7 +32,7 @@ def _count(word: Atomic, mode: int) -> int:
     step = 1 if mode == SHARED_LOCK or mode == GATE_FOR_ALL else 1 << 32
     while True:
         old = load_relaxed(word)
-        if compare_exchange(word, old, old + step & (_LOW | _HIGH)):
+        if compare_exchange(word, old, (old + step) & (_LOW | _HIGH)):
             return old
 
 
@@ -61,5 +61,5 @@ def leave(win: Window, guard: Guard, mode: int) -> bool:
     if load_relaxed(guard.near_waiters):
         for rank in range(win.size):
             if win.targets[rank].guard:
-                ring(win.team.peers[win.comm.peers[rank].endpoint].inbox)
+                wake(win.team.peers[win.comm.peers[rank].endpoint].inbox)
     return load_relaxed(guard.far_waiters) != 0

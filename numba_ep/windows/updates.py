@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.jit.native import Outcome, attempt, native, rethrow
 from numba_ep.jit.primitives import c_function, copy_bytes, uninitialised
 from numba_ep.kernels.reductions import REPLACE, reducer_key
+from numba_ep.state.locks import lock, unlock
 from numba_ep.windows.state import SWAP, Guard, Order
 
 _compare = c_function("memcmp")

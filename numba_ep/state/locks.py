@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from numba_ep.engine.state import Inbox
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import exchange, load_relaxed, relax, store_release
 from numba_ep.jit.records import Atomic
 from numba_ep.jit.system import drop_gil, futex_wake, holds_gil, take_gil, yield_core
+from numba_ep.state.inboxes import Inbox
 
 _SPINS = 100
 
@@ -52,10 +52,10 @@ def unlock(word: Atomic) -> None:
 
 
 @native(inline=True)
-def ring(inbox: Inbox) -> None:
+def wake(inbox: Inbox) -> None:
     """Wake an endpoint, after storing what it may be waiting for.
 
-    There is no fence, so a ring can be missed by an endpoint that is just falling asleep. That
+    There is no fence, so a wake-up can be missed by an endpoint that is just falling asleep. That
     costs time only: every sleep ends by itself, after a fraction of the time waited so far.
     """
     if load_relaxed(inbox.asleep) and exchange(inbox.asleep, 0):

@@ -11,9 +11,9 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
-from numba_ep.engine.background import THREAD_NAME
 from numba_ep.jit.build import compiling
 
+THREAD_NAME = "numba_ep progress"
 #: Packages whose own threads never run the user's code.
 _BYSTANDERS = frozenset(
     {"IPython", "ipykernel", "debugpy", "_pydevd_bundle", "tqdm", "pytest_timeout"}
@@ -51,7 +51,7 @@ def _is_asleep(task: int | None) -> bool:
 
 def _cpu_seconds(task: int) -> float:
     try:
-        return time.clock_gettime(~task << 3 | 6)  # Linux's number for the clock of a thread
+        return time.clock_gettime((~task << 3) | 6)  # Linux's number for the clock of a thread
     except OSError:
         return 0.0
 

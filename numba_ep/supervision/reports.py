@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from numba_ep import errors
-from numba_ep.engine.locks import try_lock, unlock
-from numba_ep.engine.pools import record_at
-from numba_ep.engine.requests import REQUESTS
-from numba_ep.engine.state import ACTIVE, SEND, Endpoint, MatchQueue, Request
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, load_relaxed
 from numba_ep.jit.system import MILLISECOND, now
+from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.locks import try_lock, unlock
+from numba_ep.state.pools import record_at
+from numba_ep.state.requests import ACTIVE, REQUESTS, SEND, MatchQueue, Request
 
 _MOST_SHOWN = 5
 #: A wait shows itself several times in this span.
@@ -88,7 +88,7 @@ def _receive(request: Request) -> str:
     return f"{errors.call_name(request.call)} receives {_incoming(request.context, request.match)}"
 
 
-def _arrival(request: Request) -> str:
+def _unexpected(request: Request) -> str:
     origin = _incoming(request.context, request.match)
     return f"unmatched message of {request.envelope.nbytes} bytes {origin}"
 
@@ -105,7 +105,7 @@ def _traffic(endpoint: Endpoint) -> list[str]:
                 return [
                     *_listed(_members(endpoint.posted), _receive),
                     *_listed(_sends(endpoint), _send),
-                    *_listed(_members(endpoint.arrived), _arrival),
+                    *_listed(_members(endpoint.unexpected), _unexpected),
                 ]
             finally:
                 end_hold(endpoint)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from numba import carray
 
-from numba_ep.engine.state import Peer, RankMap
 from numba_ep.jit.marshal import void_pointer
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fetch_add
 from numba_ep.jit.records import Atomic, Int32s
 from numba_ep.jit.system import allocate_owned, allocate_zeroed, free, owned_memory, release_meminfo
 from numba_ep.kernels.ranks import ROW, Row, endpoint_of
+from numba_ep.state.comms import RankMap
+from numba_ep.state.endpoints import Peer
 
 
 @native
@@ -29,29 +30,29 @@ def new_rank_map(size: int) -> RankMap:
 @native
 def finish_rank_map(ranks: RankMap, peers: Peer, processes: int) -> None:
     """Fill in all that follows from the endpoints, given the team's table of peers."""
-    node_of = Int32s(allocate_zeroed(4 * processes))  # 1 more than the node of each process
+    index_of = Int32s(allocate_zeroed(4 * processes))  # 1 more than the index of each process
     counts = Int32s(ranks.starts.address + 4)
-    ranks.nodes = 0
+    ranks.process_count = 0
     ranks.contiguous = True
     for rank in range(ranks.size):
         row = ranks.rows[rank]
         row.process = peers[row.endpoint].process
-        if not node_of[row.process]:
-            counts[ranks.nodes] = 0
-            ranks.nodes += 1
-            node_of[row.process] = ranks.nodes
-        row.node = node_of[row.process] - 1
-        row.local_rank = counts[row.node]
-        counts[row.node] += 1
-        if row.node != ranks.nodes - 1:
+        if not index_of[row.process]:
+            counts[ranks.process_count] = 0
+            ranks.process_count += 1
+            index_of[row.process] = ranks.process_count
+        row.process_index = index_of[row.process] - 1
+        row.local_rank = counts[row.process_index]
+        counts[row.process_index] += 1
+        if row.process_index != ranks.process_count - 1:
             ranks.contiguous = False
-    free(node_of)
+    free(index_of)
     ranks.starts[0] = 0
-    for node in range(ranks.nodes):
-        ranks.starts[node + 1] += ranks.starts[node]
+    for process in range(ranks.process_count):
+        ranks.starts[process + 1] += ranks.starts[process]
     for rank in range(ranks.size):
         row = ranks.rows[rank]
-        ranks.members[ranks.starts[row.node] + row.local_rank] = rank
+        ranks.members[ranks.starts[row.process_index] + row.local_rank] = rank
 
 
 @native(inline=True)
@@ -70,9 +71,9 @@ def release_rank_map(ranks: RankMap) -> None:
 
 
 @native(inline=True)
-def node_size(ranks: RankMap, node: int) -> int:
+def process_size(ranks: RankMap, process: int) -> int:
     """Return the number of ranks in one of a map's processes."""
-    return ranks.starts[node + 1] - ranks.starts[node]
+    return ranks.starts[process + 1] - ranks.starts[process]
 
 
 @native(inline=True)

@@ -1,4 +1,4 @@
-"""A collective on an ordinary communicator: its `Call` becomes the arguments of the library's."""
+"""A pass-through collective: its `Call` becomes the arguments of the library's."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep import libmpi
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLTOALL,
     BARRIER,
     BCAST,
@@ -22,8 +22,7 @@ from numba_ep.collectives.calls import (
     block_size,
     reduces,
 )
-from numba_ep.collectives.user_ops import library_op
-from numba_ep.engine.state import PERSISTENT, Comm
+from numba_ep.arguments.user_ops import library_op
 from numba_ep.errors import fail
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
@@ -41,6 +40,8 @@ from numba_ep.passthrough.invocation import (
     scratch,
     type_of,
 )
+from numba_ep.state.comms import Comm
+from numba_ep.state.requests import PERSISTENT
 
 
 class _Arguments(Invocation):

@@ -8,8 +8,6 @@ from __future__ import annotations
 import signal
 from typing import Annotated
 
-from numba_ep.engine.failure import ENDED, fail_team
-from numba_ep.engine.state import PROCESS, Team
 from numba_ep.errors import Site, fail
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, c_entry, native
@@ -23,6 +21,8 @@ from numba_ep.jit.primitives import (
 )
 from numba_ep.jit.records import NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import get_thread_value, set_thread_value, thread_id
+from numba_ep.state.endpoints import PROCESS, Team
+from numba_ep.supervision.failure import ENDED, fail_team
 
 #: How many of a crew's teams fail with it at once. Any others fail when one of its threads waits.
 MOST_TEAMS = 8

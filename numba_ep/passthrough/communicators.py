@@ -1,27 +1,22 @@
-"""Making communicators and groups from ordinary ones, with the library's own functions."""
+"""Making communicators and groups from pass-through ones, with the library's own functions."""
 
 from __future__ import annotations
 
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import Words
 from numba_ep.engine.comms import find_comm
-from numba_ep.engine.state import Comm
 from numba_ep.errors import check_mpi
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Int32s, Int64s
 from numba_ep.jit.system import allocate
 from numba_ep.passthrough.comms import adopt_comm
+from numba_ep.state.comms import Comm
 
 comm_dup, comm_dup_with_info, comm_idup, comm_free, comm_compare, comm_split, comm_split_type = (
     libmpi.function(f"Comm_{name}")
     for name in ("dup", "dup_with_info", "idup", "free", "compare", "split", "split_type")
 )
-comm_create, comm_create_group, comm_group, comm_remote_group = (
-    libmpi.function(f"Comm_{name}") for name in ("create", "create_group", "group", "remote_group")
-)
-group_size, group_translate_ranks, group_incl, group_free = (
-    libmpi.function(f"Group_{name}") for name in ("size", "translate_ranks", "incl", "free")
-)
+comm_create, comm_create_group = map(libmpi.function, ("Comm_create", "Comm_create_group"))
 intercomm_create, intercomm_merge, abort = map(
     libmpi.function, ("Intercomm_create", "Intercomm_merge", "Abort")
 )

@@ -8,11 +8,11 @@ from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, agree
 from numba_ep.buffers.spans import Span
-from numba_ep.engine.state import Neighbours, RankMap
 from numba_ep.errors import CALL_OPTION_BITS, FORMATS, Site, call_name, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import INLINE, Int16, Int32, Int64s, Record
 from numba_ep.kernels.operations import Reduction
+from numba_ep.state.comms import Neighbours, RankMap
 
 # The kinds of collective. Those up to REDUCE have a root, and those from it on an operation.
 BCAST, SCATTER, GATHER, REDUCE, ALLREDUCE, SCAN, EXSCAN, REDUCE_SCATTER = range(8)
@@ -90,7 +90,7 @@ class Trouble(Record):
 @native(inline=True)
 def kind_of(call: int) -> int:
     """Return the kind of collective for a call's number."""
-    return call >> KIND_SHIFT & 15
+    return (call >> KIND_SHIFT) & 15
 
 
 @native(inline=True)
@@ -133,23 +133,23 @@ def copy_terms(target: Terms, terms: Terms) -> None:
 @native(inline=True)
 def hash_of_terms(terms: Terms) -> int:
     """Return a word whose high bits differ between any two sets of terms, all but surely."""
-    mixed = (terms.name << 32 ^ terms.root) * 0x1E3779B97F4A7C15
-    mixed += (terms.signature << 32 ^ terms.op << 16 ^ terms.element) * 0x3F58476D1CE4E5B9
+    mixed = ((terms.name << 32) ^ terms.root) * 0x1E3779B97F4A7C15
+    mixed += ((terms.signature << 32) ^ (terms.op << 16) ^ terms.element) * 0x3F58476D1CE4E5B9
     return mixed + terms.nbytes * 0x14D049BB133111EB
 
 
 @native(inline=True)
 def pack_terms(words: Int64s, terms: Terms) -> None:
     """Put terms into `PACKED_BYTES`, but for the signature, which each message carries anyway."""
-    words[0] = terms.name << 32 | terms.root & 0xFFFFFFFF
-    words[1] = terms.nbytes << 16 | terms.op << 8 | terms.element
+    words[0] = (terms.name << 32) | (terms.root & 0xFFFFFFFF)
+    words[1] = (terms.nbytes << 16) | (terms.op << 8) | terms.element
 
 
 @native
 def unpack_terms(terms: Terms, words: Int64s) -> None:
     """The reverse of `pack_terms`."""
     terms.name, terms.root = words[0] >> 32, words[0]
-    terms.nbytes, terms.op, terms.element = words[1] >> 16, words[1] >> 8 & 255, words[1] & 255
+    terms.nbytes, terms.op, terms.element = words[1] >> 16, (words[1] >> 8) & 255, words[1] & 255
 
 
 @native

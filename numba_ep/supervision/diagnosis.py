@@ -15,12 +15,12 @@ import numba
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.engine import census, reports
-from numba_ep.engine.crews import Crew
-from numba_ep.engine.failure import STUCK, fail_team
-from numba_ep.engine.rounds import Rounds
-from numba_ep.engine.state import Endpoint, Team, endpoints_of
 from numba_ep.jit.callbacks import callback
+from numba_ep.state.endpoints import Endpoint, Team, endpoints_of
+from numba_ep.supervision import census, reports
+from numba_ep.supervision.crews import Crew
+from numba_ep.supervision.failure import STUCK, fail_team
+from numba_ep.supervision.rounds import Rounds
 
 #: How often a wait checks in, and how often a team is looked at.
 REVIEW_SECONDS = 0.1

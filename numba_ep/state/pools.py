@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.engine.locks import lock, unlock
 from numba_ep.errors import Site
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, store_release
 from numba_ep.jit.records import NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import try_allocate_zeroed
+from numba_ep.state.locks import lock, unlock
 
 INDEX_BITS = 24
 #: How many objects of one kind a process can have at once.
@@ -32,7 +32,7 @@ class Pool(Record):
     free: Site
     #: The highest index that has a record.
     used: Atomic
-    chunks: Annotated[Int64s, Inline(1 << INDEX_BITS - _CHUNK_BITS)]
+    chunks: Annotated[Int64s, Inline(1 << (INDEX_BITS - _CHUNK_BITS))]
 
 
 def new_pool(name: str) -> Pool:

@@ -12,7 +12,7 @@ from collections.abc import Hashable
 import numpy as np
 from mpi4py import MPI
 
-from numba_ep.engine.state import Team, endpoints_of
+from numba_ep.state.endpoints import Team, endpoints_of
 
 _QUIET_ROUNDS = 2
 

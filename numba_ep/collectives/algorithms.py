@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from numba_ep.buffers.spans import Span
 from numba_ep.collectives.schedule import Schedule, copy, receive, reduce, send, temporary, wait
-from numba_ep.engine.rankmaps import node_size
-from numba_ep.engine.state import RankMap
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL, Int64s, Record
+from numba_ep.state.comms import RankMap
+from numba_ep.state.rankmaps import process_size
 
 LOCAL, LEADERS, EVERYBODY = range(3)
 #: From this size, algorithms that send each byte once beat those with the fewest messages.
@@ -24,7 +24,7 @@ class Circle(Record):
     schedule: Schedule
     ranks: RankMap
     level: int
-    node: int
+    process_index: int
     root: int
     size: int
     shift: int
@@ -46,14 +46,22 @@ def set_circle(
     circle.schedule = schedule
     circle.ranks = ranks
     circle.level = level
-    circle.node = mine.node
+    circle.process_index = mine.process_index
     circle.root = root
     circle.cuts = NULL
-    leader = roots.local_rank if mine.node == roots.node else 0
+    leader = roots.local_rank if mine.process_index == roots.process_index else 0
     if level == LOCAL:
-        circle.size, circle.shift, index = node_size(ranks, mine.node), leader, mine.local_rank
+        circle.size, circle.shift, index = (
+            process_size(ranks, mine.process_index),
+            leader,
+            mine.local_rank,
+        )
     elif level == LEADERS:
-        circle.size, circle.shift, index = ranks.nodes, roots.node, mine.node
+        circle.size, circle.shift, index = (
+            ranks.process_count,
+            roots.process_index,
+            mine.process_index,
+        )
     else:
         circle.size, circle.shift, index = ranks.size, root, rank
     circle.me = index - circle.shift + (circle.size if index < circle.shift else 0)
@@ -69,7 +77,7 @@ def rank_at(circle: Circle, member: int) -> int:
     if not 0 <= index < circle.size:
         index %= circle.size
     if circle.level == LOCAL:
-        return ranks.members[ranks.starts[circle.node] + index]
+        return ranks.members[ranks.starts[circle.process_index] + index]
     if circle.level == LEADERS:
         return circle.root if index == circle.shift else ranks.members[ranks.starts[index]]
     return index
@@ -329,7 +337,7 @@ def exscan(circle: Circle, value: Span, prefix: Span, total: Span) -> None:
     while step < circle.size:
         other = me ^ step
         goes_on = total.address != 0 or 2 * step < circle.size
-        is_first = not me & step - 1
+        is_first = not me & (step - 1)
         step *= 2
         if other >= circle.size:
             continue

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.engine.locks import lock, ring, unlock
-from numba_ep.engine.state import Endpoint, Team
 from numba_ep.errors import FORMATS, EndpointFailed, Site, call, fail, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import compare_exchange, load_relaxed, stack
+from numba_ep.state.endpoints import Endpoint, Team
+from numba_ep.state.locks import lock, unlock, wake
 
 #: What can end a team, apart from the rank of an endpoint.
 CALLER, CHUNK, STUCK, FREED = range(-5, -1)
@@ -40,7 +40,7 @@ def fail_team(team: Team, rank: int) -> None:
     compare_exchange(team.failed, 0, rank + 1)
     for i in range(team.count):
         endpoint = team.endpoints[i]
-        ring(endpoint.inbox)
+        wake(endpoint.inbox)
         lock(endpoint.lock)  # whoever takes it after us sees `failed`
         unlock(endpoint.lock)
 

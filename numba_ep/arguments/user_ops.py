@@ -9,7 +9,6 @@ from mpi4py import MPI
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import SPECIFIED, Buffer, agree, narrow
 from numba_ep.buffers.spans import pack, unpack
-from numba_ep.engine.pools import CAPACITY, find, find_short, give_back, new_pool, take
 from numba_ep.errors import BadValue, Site, call, fail, fail_call, problem
 from numba_ep.jit.bridge import share_object
 from numba_ep.jit.callbacks import callback, object_at
@@ -19,6 +18,7 @@ from numba_ep.jit.system import allocate, free, release_meminfo
 from numba_ep.kernels.elements import LIBRARY_TYPES, datatype_of, datatype_word
 from numba_ep.kernels.operations import NULL_OP, Reduction, combine, set_predefined
 from numba_ep.kernels.reductions import OPERATION_CODES
+from numba_ep.state.pools import CAPACITY, find, find_short, give_back, new_pool, take
 
 _OPS = new_pool("ops")
 _CREATE, _FREE, _COMMUTES = call("Op.Create"), call("Op.Free"), call("Is_commutative")
@@ -39,7 +39,7 @@ class UserOp(Site):
     key: int
     commutative: int
     owner: int
-    #: The library's operation, once an ordinary communicator has needed one.
+    #: The library's operation, once a pass-through communicator has needed one.
     handle: int
 
 

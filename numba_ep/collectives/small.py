@@ -4,18 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.buffers.buffer import IN_PLACE, READ_ONLY, Buffer
-from numba_ep.buffers.spans import pack, unpack
-from numba_ep.collectives.board import (
-    SHOWN_BYTES,
-    begin_use,
-    end_use,
-    has_board,
-    meet,
-    next_meeting,
-    shown_by,
-)
-from numba_ep.collectives.calls import (
+from numba_ep.arguments.collective import (
     ALLTOALL,
     BCAST,
     EXSCAN,
@@ -27,12 +16,23 @@ from numba_ep.collectives.calls import (
     block_offset,
     reduces,
 )
-from numba_ep.engine.state import Comm
+from numba_ep.buffers.buffer import IN_PLACE, READ_ONLY, Buffer
+from numba_ep.buffers.spans import pack, unpack
+from numba_ep.collectives.board import (
+    SHOWN_BYTES,
+    begin_use,
+    end_use,
+    has_board,
+    meet,
+    next_meeting,
+    shown_by,
+)
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack, uninitialised
 from numba_ep.jit.records import Inline, Int64s, Record
 from numba_ep.kernels.operations import Reduction, combine, set_predefined
 from numba_ep.kernels.reductions import OPERATION_CODES
+from numba_ep.state.comms import Comm
 
 #: Each rank reduces all operands itself, while that is no more than this many bytes.
 _MOST_REDUCED = 16 << 10
@@ -74,9 +74,9 @@ def allreduce_plainly(comm: Comm, number: int, sent: Buffer, received: Buffer, o
     """Do the commonest collective without a `Call`, if it is small and has nothing to check."""
     nbytes = received.nbytes
     operand = received if sent.flags == IN_PLACE else sent
-    unusual = operand.flags & ~READ_ONLY | received.flags | received.layout.address
-    unusual |= operand.nbytes ^ nbytes | operand.signature ^ received.signature
-    unusual |= operand.element ^ received.element | comm.foreign
+    unusual = (operand.flags & ~READ_ONLY) | received.flags | received.layout.address
+    unusual |= (operand.nbytes ^ nbytes) | (operand.signature ^ received.signature)
+    unusual |= (operand.element ^ received.element) | comm.is_passthrough
     if (
         unusual
         or op >= OPERATION_CODES

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
+from numba_ep.arguments.groups import count_common
 from numba_ep.buffers.buffer import Buffer, set_bytes
 from numba_ep.collectives.entry import allgather_within, broadcast_within, shadow_of
-from numba_ep.communicators import library
 from numba_ep.communicators.contexts import (
     ASIDE,
     View,
@@ -18,16 +18,8 @@ from numba_ep.communicators.contexts import (
     shared_context,
     side_of,
 )
-from numba_ep.communicators.groups import count_common
 from numba_ep.communicators.queries import require_inter, require_intra
 from numba_ep.engine.comms import enter, find_comm, new_comm
-from numba_ep.engine.rankmaps import (
-    finish_rank_map,
-    hold_rank_map,
-    new_rank_map,
-    release_rank_map,
-)
-from numba_ep.engine.state import Comm, RankMap
 from numba_ep.errors import call, fail, problem
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import stack, uninitialised
@@ -36,7 +28,10 @@ from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.ranks import Row
 from numba_ep.libmpi import HANDLES
 from numba_ep.p2p.transfers import BAD_TAG, TAG_UB, exchange
+from numba_ep.passthrough import communicators as library
 from numba_ep.passthrough.comms import forget_comm
+from numba_ep.state.comms import Comm, RankMap
+from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map, release_rank_map
 
 _CREATE, _MERGE = call("Create_intercomm"), call("Merge")
 _BAD_LEADER = problem(MPI.ERR_RANK, "the leader, {0}, is not one of the {1} ranks")
@@ -120,8 +115,8 @@ def create_intercomm(word: int, leader: int, peer_word: int, other: int, tag: in
     if not 0 <= leader < comm.size:
         fail(comm, _BAD_LEADER, leader, comm.size)
     peer = find_comm(peer_word)
-    if comm.foreign:
-        through = peer.handle if peer and peer.foreign else HANDLES.comm_null
+    if comm.is_passthrough:
+        through = peer.handle if peer and peer.is_passthrough else HANDLES.comm_null
         made = stack(Int64s)
         code = library.intercomm_create(comm.handle, leader, through, other, tag, made)
         return library.adopted(comm, code, made).word
@@ -158,7 +153,7 @@ def merge(word: int, high: int) -> int:
     """`Merge`. If both groups say the same, that whose rank 0 is first in the team comes first."""
     comm = enter(word, _MERGE)
     require_inter(comm)
-    if comm.foreign:
+    if comm.is_passthrough:
         made = stack(Int64s)
         return library.adopted(comm, library.intercomm_merge(comm.handle, high, made), made).word
     mine = stack(_Vote)

@@ -1,0 +1,1 @@
+"""The records that the layers above share, by owner, with their pools and locks."""

@@ -1,0 +1,176 @@
+"""Endpoints, their teams, and what all teams of a process share."""
+
+from __future__ import annotations
+
+import threading
+from typing import Annotated
+
+from numba_ep.buffers.spans import Span
+from numba_ep.errors import Site
+from numba_ep.jit.records import (
+    INLINE,
+    OWN_LINE,
+    Align,
+    Atomic,
+    Inline,
+    Int8s,
+    Int32,
+    Int64s,
+    Record,
+    singleton,
+)
+from numba_ep.jit.system import new_thread_key
+from numba_ep.state import requests
+from numba_ep.state.inboxes import EAGER_BYTES, LINE, Inbox
+
+#: A standard send up to this size completes without a receive, while the receiver has room.
+ABSORB_BYTES = 64 << 10
+#: How much an endpoint keeps of messages that nothing matches, before their senders must wait.
+UNMATCHED_BYTES = 64 << 20
+#: Destinations share this many queues, so that one full inbox holds up few other messages.
+ROUTES = 64
+
+
+class CopyJob(Record):
+    """A large copy out of an endpoint's buffer, in which that endpoint may take part."""
+
+    #: The chunks that nobody has taken, as `first << 32 | end`.
+    unclaimed: Atomic
+    helped: Atomic
+    taken: Atomic
+    helper_from_front: int
+    target: Span
+    source: Span
+    nbytes: int
+    chunk: int
+
+
+class Blocked(Record):
+    """What an endpoint last showed of a long wait. It is stale unless `seen_at` is recent."""
+
+    seen_at: int
+    call: int
+    rank: int
+    #: The context of the call's communicator, or -1.
+    context: int
+    #: Whether it is a probe, and for what.
+    probes: int
+    match: int
+
+
+class Endpoint(Record):
+    """One rank of a team, in this process."""
+
+    lock: Annotated[Atomic, OWN_LINE]
+    team: Team
+    inbox: Inbox
+    #: Its rank in the team, and its index in the process.
+    id: int
+    index: int
+    #: How many times a wait looks before it does anything else. 0 if cores are short.
+    spins: int
+    #: Nonzero if there may be work even though the inbox is empty.
+    chores: Atomic
+    #: A bit for each of `routes` that is not empty.
+    backlog: Atomic
+    free: requests.Request
+    posted: Annotated[requests.MatchQueue, INLINE]
+    unexpected: Annotated[requests.MatchQueue, INLINE]
+    #: Requests whose children are complete, and unexpected messages that a receive awaits.
+    ready: Annotated[requests.Queue, INLINE]
+    unmatched_bytes: int
+    #: How many unexpected messages could be absorbed, and the one before which none can.
+    absorbable: Atomic
+    absorb_from: requests.Request
+    #: Rises with all work that is done under the lock for other endpoints' messages.
+    activity: int
+    polls: int
+    fruitless: int
+    #: Set once an error under the lock has ended the team.
+    abandoned: int
+    #: The buffered sends that have not been delivered.
+    buffered: Atomic
+    #: A counter for the layers above, from which they make the ids of contexts.
+    contexts_made: int
+    #: Requests with an MPI request in flight.
+    watched: Annotated[requests.Queue, INLINE]
+    watched_count: int
+    #: A bit for each payload slot in use, by kind of MPI message.
+    slots: Annotated[Int64s, Inline(4)]
+    envelopes_sent: int
+    envelopes_received: int
+    blocked: Annotated[Blocked, INLINE]
+    routes: Annotated[requests.Queue, Inline(ROUTES)]
+    #: The bytes sent over the network on each route since a send last waited for its receiver.
+    unanswered: Annotated[Int64s, Inline(ROUTES)]
+    #: Its track in the timeline, or 0.
+    track: int
+    landing: Annotated[Int8s, Inline(EAGER_BYTES + LINE), Align(LINE)]
+    job: Annotated[CopyJob, INLINE, OWN_LINE]
+
+
+class Peer(Record):
+    """How to reach one endpoint of the team. With no inbox, it is on another machine."""
+
+    inbox: Inbox
+    process: Int32
+    index: Int32
+
+
+class Team(Site):
+    """This process's part of a team."""
+
+    #: 0, or 1 more than the rank whose failure ended the team, or than a reason in `failure`.
+    failed: Atomic
+    endpoints: Endpoint
+    count: int
+    #: The handle of each local endpoint's communicator.
+    comms: Int64s
+    peers: Peer
+    size: int
+    process: int
+    processes: int
+    #: The MPI communicators that carry messages between machines, if there are several.
+    lanes: Int64s
+    lane_count: int
+    #: The MPI communicator of the team's processes, for the layers above; 0 with one process.
+    parent: int
+    #: While it is not 0, waits call the MPI library, which one-sided operations need.
+    pokes: Atomic
+    #: Nanoseconds after which a blocked call raises, or 0.
+    timeout: int
+    #: Whether the user wants the progress thread; -1 leaves that to the windows.
+    progress_thread: int
+    #: Set while the team is freed: messages that nothing matches are thrown away.
+    closing: int
+    #: The number of threads that are in the slow part of a wait.
+    lingering: Atomic
+    next: Team
+
+
+def endpoints_of(team: Team) -> list[Endpoint]:
+    """Return a team's endpoints in this process, for Python."""
+    return [team.endpoints[index] for index in range(team.count)]
+
+
+class Process(Record):
+    """What all teams of the process share."""
+
+    #: Guards `teams`. A sweep holds it.
+    lock: Atomic
+    teams: Team
+    swept_at: Atomic
+    #: The waiter that polls the MPI library for all, and when it last did.
+    poller: Atomic
+    polled_at: Atomic
+    main_thread: int
+    signals_checked_at: int
+    #: The key under which each thread keeps the handle of its current endpoint.
+    current_key: Int32
+    #: The key under which each thread keeps its `Shift`.
+    shift_key: Int32
+
+
+PROCESS = singleton(Process, "process")
+PROCESS.main_thread = threading.main_thread().ident or 0
+PROCESS.current_key, PROCESS.shift_key = new_thread_key(), new_thread_key()

@@ -1,0 +1,1 @@
+"""Notices that a team has failed or is deadlocked, ends its waits and says why."""
