@@ -20,6 +20,8 @@ from numba_ep.interface.buffering import (
 )
 from numba_ep.interface.comm import (
     COMM_NULL as COMM_NULL,
+    COMM_SELF as COMM_SELF,
+    COMM_WORLD as COMM_WORLD,
     Cartcomm as Cartcomm,
     Comm as Comm,
     Distgraphcomm as Distgraphcomm,

@@ -5,6 +5,9 @@ import pytest
 from harness.compare import assert_same
 from harness.supervisor import all_jobs, catalogue
 
+EVERY_CASE = "threads4", "world", "python"
+QUICK_LAYOUTS = "threads4", "shm3+1", "tcp2+2", "passthrough"
+
 
 def results(supervisor, job):
     outcome = supervisor.outcome(job)
@@ -13,11 +16,19 @@ def results(supervisor, job):
     return outcome
 
 
+@pytest.mark.quick
 def test_every_chapter_imports():
     assert not catalogue()["broken"], "\n".join(catalogue()["broken"].values())
 
 
-@pytest.mark.parametrize("job", list(all_jobs()), ids="-".join)
+def marked(job):
+    """The quick set has every case on threads from Python, and the central ones in all ways."""
+    is_central = catalogue()["cases"][job.case]["quick"] and job.layout in QUICK_LAYOUTS
+    is_quick = is_central or (job.layout, job.communicator, job.mode) == EVERY_CASE
+    return pytest.param(job, id="-".join(job), marks=[pytest.mark.quick] * is_quick)
+
+
+@pytest.mark.parametrize("job", [*map(marked, all_jobs())])
 def test_case(job, supervisor):
     options = catalogue()["cases"][job.case]
     found = results(supervisor, job)

@@ -1,5 +1,7 @@
 """Communicators in numbers, reordered grids, and Abort."""
 
+import re
+
 MANY = """
 import os
 import numpy as np
@@ -76,3 +78,8 @@ def test_reordering_cuts_fewer_edges(launch):
 
 def test_abort_ends_the_job(launch):
     assert launch(ABORT, processes=2, check=False).returncode == 7
+
+
+def test_comm_world_needs_an_endpoint(launch):
+    job = launch("import numba_ep as ep; ep.COMM_WORLD.Barrier()", check=False)
+    assert re.search("Barrier: .* this thread has none: .*numba_ep run", job.stderr)

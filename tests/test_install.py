@@ -54,7 +54,7 @@ def test_a_star_import_gives_the_interface_and_no_module():
     names = {}
     exec("from numba_ep import *", names)
     assert names["SUM"] is MPI.SUM and names["Comm"] is numba_ep.Comm and "run" in names
-    assert not {"types", "kernels", "jit", "numba_ep", "COMM_WORLD"} & names.keys()
+    assert not {"types", "kernels", "jit", "numba_ep"} & names.keys()
 
 
 def test_editors_see_every_public_name():

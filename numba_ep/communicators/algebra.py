@@ -7,14 +7,15 @@ from mpi4py import MPI
 from numba_ep.arguments.groups import EMPTY, Group, count_common, enter_group, new_group, positions
 from numba_ep.buffers.buffer import Words
 from numba_ep.engine.comms import enter
-from numba_ep.errors import call, check_mpi, fail_call, problem
+from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int8s, Int32s
 from numba_ep.jit.system import allocate, allocate_zeroed, free
 from numba_ep.libmpi import PROC_NULL, UNDEFINED
 from numba_ep.passthrough.comms import PASSTHROUGH
-from numba_ep.passthrough.communicators import comm_compare
+from numba_ep.passthrough.communicators import (
+    pass_compare,
+)
 from numba_ep.state.comms import RankMap
 from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
 
@@ -185,9 +186,7 @@ def compare_comms(first_word: int, second_word: int) -> int:
     if first.team != second.team or first.is_inter != second.is_inter:
         return _UNEQUAL
     if first.is_passthrough:
-        result = stack(Int32s)
-        check_mpi(first, comm_compare(first.handle, second.handle, result))
-        return result[0]
+        return pass_compare(first, second)
     if first.context == second.context:
         return _IDENT
     local = remote = _compare_maps(first.context.group, second.context.group, first.team.size)

@@ -9,22 +9,27 @@ from numba_ep.communicators.notes import Notes, call_key
 from numba_ep.engine.comms import enter
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
+from numba_ep.state.comms import Comm
 
 _notes: dict[int, Notes] = {}
 
 
 @native
 def mark(word: int, call: int) -> int:
-    """Note that Python keeps something for a communicator. Return the id of its context."""
+    """Note that Python keeps something for a communicator, and return its address."""
     comm = enter(word, call)
     comm.has_notes = True
-    return comm.id
+    return comm.address
 
 
 def notes_of(word: int, call: int) -> Notes:
     """Return the notes of a communicator."""
-    is_first = not mark(word, call)
-    return _notes.setdefault(word, Notes(word, "MPI_COMM_WORLD" if is_first else ""))
+    comm = Comm(mark(word, call))
+    if comm.word not in _notes:
+        is_self = comm.word == comm.endpoint.comm_self
+        name = "MPI_COMM_SELF" if is_self else "" if comm.id else "MPI_COMM_WORLD"
+        _notes.setdefault(comm.word, Notes(comm.word, name))
+    return _notes[comm.word]
 
 
 @callback

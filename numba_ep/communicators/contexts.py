@@ -12,7 +12,7 @@ from numba_ep.collectives.board import NO_BOARD
 from numba_ep.engine.comms import new_context
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.jit.native import call_native, native
-from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_release
+from numba_ep.jit.primitives import fetch_add, load_acquire, load_relaxed, stack, store_release
 from numba_ep.jit.records import INLINE, Atomic, Inline, Record, singleton
 from numba_ep.jit.system import allocate_zeroed, free
 from numba_ep.state.comms import Comm, Context, RankMap
@@ -60,8 +60,8 @@ _STORE = singleton(_Shelves, "new_contexts")
 def propose_id(comm: Comm) -> int:
     """Return an id that no communicator of the team has had."""
     endpoint = comm.endpoint
-    endpoint.contexts_made += 1
-    return ((endpoint.id << _COUNT_BITS) | endpoint.contexts_made) << 1
+    count = fetch_add(endpoint.contexts_made, 1) + 1  # threads may derive from different parents
+    return ((endpoint.id << _COUNT_BITS) | count) << 1
 
 
 @native(inline=True)

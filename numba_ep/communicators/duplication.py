@@ -6,18 +6,21 @@ from numba_ep.collectives.entry import broadcast_within, start_broadcast_within
 from numba_ep.communicators.attributes import copy_attributes
 from numba_ep.communicators.contexts import View, everybody, propose_id, shared_context, side_of
 from numba_ep.communicators.queries import local_size
-from numba_ep.engine.comms import blank_comm, copy_neighbours, enter, new_comm, new_context
-from numba_ep.errors import Site, call, check_mpi
+from numba_ep.engine.comms import copy_neighbours, enter, new_comm, new_context
+from numba_ep.errors import call
 from numba_ep.jit.native import function_address, native
-from numba_ep.jit.primitives import call_c, stack
-from numba_ep.jit.records import NULL, Int64s, Record
-from numba_ep.passthrough.communicators import adopted, comm_dup, comm_dup_with_info, comm_idup
-from numba_ep.passthrough.functions import declare, function_of
-from numba_ep.passthrough.invocation import adopt_request
+from numba_ep.jit.primitives import stack
+from numba_ep.jit.records import Record
+from numba_ep.passthrough.communicators import (
+    IDUP,
+    pass_begin_idup,
+    pass_dup,
+    pass_start_idup,
+)
 from numba_ep.state.comms import Comm, Context
 from numba_ep.state.rankmaps import hold_rank_map
 
-DUP, _IDUP = call("Dup"), declare("Idup", 0, "Comm_idup_with_info", large=False)
+DUP = call("Dup")
 #: The id of a duplicate whose request is not complete.
 _UNKNOWN_ID = -2
 
@@ -27,7 +30,7 @@ class _News(Record):
     context: Context
 
 
-_ID, _HANDLE = (Comm.layout()[0][name].offset for name in ("id", "handle"))
+_ID = Comm.layout()[0]["id"].offset
 
 
 @native
@@ -40,13 +43,10 @@ def _copy_context(comm: Comm) -> int:
 
 @native
 def duplicate(comm: Comm) -> Comm:
-    """Return a communicator of the same ranks, with no topology if they are endpoints.
+    """Return a communicator of the same ranks, which are endpoints, with no topology.
 
-    It is a part of the call in progress, and copies no attributes of an endpoint's.
+    It is a part of the call in progress, and copies no attributes.
     """
-    if comm.is_passthrough:
-        handle = stack(Int64s)
-        return adopted(comm, comm_dup(comm.handle, handle), handle)
     ranks = everybody(comm, stack(View))
     is_local = not comm.is_inter and comm.context.group.process_count == 1
     news = stack(_News)
@@ -63,7 +63,7 @@ def duplicate(comm: Comm) -> Comm:
 
 @native
 def _inherit(new: Comm, comm: Comm) -> int:
-    if comm.neighbours and not new.neighbours:
+    if comm.neighbours:
         new.neighbours = copy_neighbours(comm.neighbours)
     if comm.has_notes:
         copy_attributes(comm.word, new.word, comm.call)
@@ -74,44 +74,30 @@ def _inherit(new: Comm, comm: Comm) -> int:
 def dup(word: int, info: int) -> int:
     """`Dup`. `info` is the library's handle of the hints, or 0."""
     comm = enter(word, DUP)
-    if comm.is_passthrough and info:
-        handle = stack(Int64s)
-        return adopted(comm, comm_dup_with_info(comm.handle, info, handle), handle).word
+    if comm.is_passthrough:
+        return pass_dup(comm, info)
     return _inherit(duplicate(comm), comm)
 
 
 @native(nogil=True)
 def begin_idup(word: int) -> int:
     """The first half of `Idup`: return the duplicate, which lacks its id or its library handle."""
-    comm = enter(word, _IDUP)
+    comm = enter(word, IDUP)
     if comm.is_passthrough:
-        new = blank_comm(comm.endpoint, _IDUP)
-        new.is_passthrough, new.is_inter = comm.is_passthrough, comm.is_inter
-        new.rank, new.size, new.peer_count = comm.rank, comm.size, comm.peer_count
-        return _inherit(new, comm)
+        return _inherit(pass_begin_idup(comm), comm)
     comm.idups += 1
     side = (comm.idups << 32) | side_of(comm)
     context = shared_context(comm, comm.id, side, function_address(_copy_context), comm.address)
-    return _inherit(new_comm(comm.endpoint, context, _UNKNOWN_ID, comm.rank, _IDUP), comm)
+    return _inherit(new_comm(comm.endpoint, context, _UNKNOWN_ID, comm.rank, IDUP), comm)
 
 
 @native(nogil=True)
 def start_idup(word: int, new_word: int, info: int) -> int:
     """The second half: return the request that fills in what the duplicate lacks."""
-    comm = enter(word, _IDUP)
-    new = enter(new_word, _IDUP)
+    comm = enter(word, IDUP)
+    new = enter(new_word, IDUP)
     if comm.is_passthrough:
-        site = stack(Site)
-        site.call, site.rank = _IDUP, comm.rank
-        request = stack(Int64s)
-        if info:
-            code = call_c(
-                function_of(site).entry, comm.handle, info, new.address + _HANDLE, request
-            )
-        else:
-            code = comm_idup(comm.handle, new.address + _HANDLE, request)
-        check_mpi(comm, code)
-        return adopt_request(site, request[0], NULL)
+        return pass_start_idup(comm, new, info)
     ranks = everybody(comm, stack(View))
     if not ranks.rank:
         new.id = propose_id(comm)

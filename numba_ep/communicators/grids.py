@@ -4,24 +4,30 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
+from numba_ep import libmpi
 from numba_ep.buffers.buffer import Words
 from numba_ep.communicators.duplication import duplicate
 from numba_ep.communicators.queries import require_intra
 from numba_ep.communicators.splitting import split_within
 from numba_ep.communicators.tiling import Grid, cell_of, stride_of
 from numba_ep.engine.comms import enter, new_neighbours
-from numba_ep.errors import NO_TOPOLOGY, BadValue, call, check_mpi, fail, fail_call, problem
+from numba_ep.errors import NO_TOPOLOGY, BadValue, call, fail, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
-from numba_ep.jit.records import Int32s, Int64s
+from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import free
 from numba_ep.libmpi import PROC_NULL, UNDEFINED
-from numba_ep.passthrough import communicators as library
-from numba_ep.passthrough.communicators import adopted, c_ints, word_or_null
+from numba_ep.passthrough.communicators import (
+    c_ints,
+    pass_cart_map,
+    pass_create_cart,
+    pass_sub,
+)
 from numba_ep.state.comms import Comm
 
 _CART = MPI.CART
 _MOST_CELLS = 2**31 - 1
+_dims_create = libmpi.function("Dims_create")
 _CREATE, _MAP, _SUB, _SHIFT, _RANK, _COORDS, _DIM, _DIMS, _EDGES = map(
     call,
     (
@@ -100,20 +106,6 @@ def _lay_grid(new: Comm, source: Grid, remain: Int64s) -> int:
     return new.word
 
 
-@native
-def _ask_library(
-    comm: Comm, number: int, dims: Words, periods: Words, reorder: int, answer: Int64s
-) -> int:
-    sizes, flags = c_ints(dims), c_ints(periods)
-    if number == _MAP:
-        code = library.cart_map(comm.handle, dims.length, sizes, flags, answer)
-    else:
-        code = library.cart_create(comm.handle, dims.length, sizes, flags, reorder, answer)
-    free(sizes)
-    free(flags)
-    return code
-
-
 @native(nogil=True)
 def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
     """`Create_cart`."""
@@ -121,15 +113,14 @@ def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
     grid = stack(Grid)
     _describe(comm, grid, dims, periods)
     if comm.is_passthrough:
-        made = stack(Int64s)
-        code = _ask_library(comm, _CREATE, dims, periods, reorder, made)
-        return word_or_null(adopted(comm, code, made))
+        return pass_create_cart(comm, dims, periods, reorder)
     group = comm.context.group
     moves = reorder != 0 and group.process_count > 1
     if grid.cells == comm.size and not moves:
         return _lay_grid(duplicate(comm), grid, Int64s(0))
     if comm.rank >= grid.cells:
-        return word_or_null(split_within(comm, UNDEFINED, 0))
+        split_within(comm, UNDEFINED, 0)
+        return 0
     cell = cell_of(grid, group, comm.rank) if moves else comm.rank
     return _lay_grid(split_within(comm, 0, cell), grid, Int64s(0))
 
@@ -141,9 +132,7 @@ def cart_map(word: int, dims: Words, periods: Words) -> int:
     grid = stack(Grid)
     _describe(comm, grid, dims, periods)
     if comm.is_passthrough:
-        rank = stack(Int64s)
-        check_mpi(comm, _ask_library(comm, _MAP, dims, periods, 0, rank))
-        return Int32s(rank.address)[0]
+        return pass_cart_map(comm, dims, periods)
     return cell_of(grid, comm.context.group, comm.rank) if comm.rank < grid.cells else UNDEFINED
 
 
@@ -154,10 +143,7 @@ def sub_grid(word: int, remain: Words) -> int:
     comm = _enter_grid(word, _SUB, grid)
     _check_length(comm, grid, remain)
     if comm.is_passthrough:
-        flags, made = c_ints(remain), stack(Int64s)
-        code = library.cart_sub(comm.handle, flags, made)
-        free(flags)
-        return word_or_null(adopted(comm, code, made))
+        return pass_sub(comm, remain)
     corner = comm.rank
     for axis in range(grid.ndims):
         if remain.items[axis]:
@@ -222,7 +208,7 @@ def edges_of(word: int) -> int:
 def compute_dims(count: int, dims: Words) -> None:
     """`Compute_dims`, in place. It is the library's, so that the answer is mpi4py's."""
     sizes = c_ints(dims)
-    failed = not 0 < count <= _MOST_CELLS or library.dims_create(count, dims.length, sizes) != 0
+    failed = not 0 < count <= _MOST_CELLS or _dims_create(count, dims.length, sizes) != 0
     for axis in range(dims.length):
         dims.items[axis] = sizes[axis]
     free(sizes)

@@ -23,13 +23,15 @@ from numba_ep.engine.comms import enter, find_comm, new_comm
 from numba_ep.errors import call, fail, problem
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import stack, uninitialised
-from numba_ep.jit.records import NULL, Int64s, Record
+from numba_ep.jit.records import NULL, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.ranks import Row
-from numba_ep.libmpi import HANDLES
 from numba_ep.p2p.transfers import BAD_TAG, TAG_UB, exchange
-from numba_ep.passthrough import communicators as library
 from numba_ep.passthrough.comms import forget_comm
+from numba_ep.passthrough.communicators import (
+    pass_create_intercomm,
+    pass_merge,
+)
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map, release_rank_map
 
@@ -49,7 +51,7 @@ class _Report(Record):
     second_value: int
 
 
-class _Bridge(Record):
+class _Groups(Record):
     comm: Comm
     remote: RankMap
 
@@ -101,10 +103,10 @@ def _meet_leader(comm: Comm, peer: Comm, other: int, tag: int, report: _Report) 
 
 
 @native
-def _build_bridge(bridge: _Bridge) -> int:
-    team = bridge.comm.team
-    finish_rank_map(bridge.remote, team.peers, team.processes)
-    return context_for(team, hold_rank_map(bridge.comm.context.group), hold_rank_map(bridge.remote))
+def _build_intercomm(groups: _Groups) -> int:
+    team = groups.comm.team
+    finish_rank_map(groups.remote, team.peers, team.processes)
+    return context_for(team, hold_rank_map(groups.comm.context.group), hold_rank_map(groups.remote))
 
 
 @native(nogil=True)
@@ -116,25 +118,22 @@ def create_intercomm(word: int, leader: int, peer_word: int, other: int, tag: in
         fail(comm, _BAD_LEADER, leader, comm.size)
     peer = find_comm(peer_word)
     if comm.is_passthrough:
-        through = peer.handle if peer and peer.is_passthrough else HANDLES.comm_null
-        made = stack(Int64s)
-        code = library.intercomm_create(comm.handle, leader, through, other, tag, made)
-        return library.adopted(comm, code, made).word
+        return pass_create_intercomm(comm, leader, peer, other, tag)
     report = stack(_Report)
-    bridge = stack(_Bridge)
-    bridge.comm = comm
+    groups = stack(_Groups)
+    groups.comm = comm
     if comm.rank == leader:
-        bridge.remote = _meet_leader(comm, peer, other, tag, report)
+        groups.remote = _meet_leader(comm, peer, other, tag, report)
     broadcast_within(comm, report.address, _Report.SIZE, leader)
     if report.problem:
-        release_rank_map(bridge.remote)
+        release_rank_map(groups.remote)
         fail(comm, report.problem, report.first_value, report.second_value)
     if comm.rank != leader:
-        bridge.remote = new_rank_map(report.size)
-    broadcast_within(comm, bridge.remote.rows.address, report.size * Row.SIZE, leader)
-    build = function_address(_build_bridge)
-    context = shared_context(comm, report.id, side_of(comm), build, bridge.address)
-    release_rank_map(bridge.remote)
+        groups.remote = new_rank_map(report.size)
+    broadcast_within(comm, groups.remote.rows.address, report.size * Row.SIZE, leader)
+    build = function_address(_build_intercomm)
+    context = shared_context(comm, report.id, side_of(comm), build, groups.address)
+    release_rank_map(groups.remote)
     return new_comm(comm.endpoint, context, report.id, comm.rank, _CREATE).word
 
 
@@ -154,8 +153,7 @@ def merge(word: int, high: int) -> int:
     comm = enter(word, _MERGE)
     require_inter(comm)
     if comm.is_passthrough:
-        made = stack(Int64s)
-        return library.adopted(comm, library.intercomm_merge(comm.handle, high, made), made).word
+        return pass_merge(comm, high)
     mine = stack(_Vote)
     mine.id, mine.high = propose_id(comm), high != 0
     ranks = everybody(comm, stack(View))

@@ -4,43 +4,56 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
+from numba_ep import libmpi
 from numba_ep.arguments.groups import drop_all_groups
 from numba_ep.communicators.attributes import delete_attributes, forget_notes
+from numba_ep.communicators.contexts import propose_id
 from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context
 from numba_ep.engine.teams import CREATE
 from numba_ep.errors import call, check_mpi, fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fetch_add, load_acquire, load_relaxed, stack
-from numba_ep.jit.records import NULL, Int64s
+from numba_ep.jit.primitives import fetch_add, load_acquire, load_relaxed
+from numba_ep.jit.records import NULL
 from numba_ep.jit.system import free
 from numba_ep.libmpi import HANDLES
-from numba_ep.passthrough import communicators as library
-from numba_ep.passthrough.comms import forget_comm
-from numba_ep.state.comms import Comm
+from numba_ep.passthrough.communicators import (
+    pass_free,
+)
+from numba_ep.state.comms import Comm, Context
 from numba_ep.state.endpoints import Team
 from numba_ep.state.pools import give_back, record_at
 from numba_ep.state.rankmaps import finish_rank_map, new_rank_map, release_rank_map
 
 _FREE, _ABORT = call("Free"), call("Abort")
+_abort = libmpi.function("Abort")
 _PREDEFINED = problem(
     MPI.ERR_COMM,
-    "a team's first communicator ends with the team, and COMM_WORLD and COMM_SELF never",
+    "COMM_WORLD, COMM_SELF and a team's first communicator cannot be freed",
 )
+
+
+@native
+def _context_of(team: Team, first: int, size: int, users: int) -> Context:
+    """Return a context of consecutive ranks of a team."""
+    ranks = new_rank_map(size)
+    for rank in range(size):
+        ranks.rows[rank].endpoint = first + rank
+    finish_rank_map(ranks, team.peers, team.processes)
+    return new_context(ranks, NULL, users)
 
 
 @native(nogil=True)
 def make_first_comms(team: Team) -> None:
-    """Give each local endpoint its communicator of the whole team, whose context has id 0."""
+    """Give each local endpoint its COMM_WORLD, whose context has id 0, and its COMM_SELF."""
     if not team.count:
         return
-    ranks = new_rank_map(team.size)
-    for rank in range(team.size):
-        ranks.rows[rank].endpoint = rank
-    finish_rank_map(ranks, team.peers, team.processes)
-    context = new_context(ranks, NULL, team.count)
+    context = _context_of(team, 0, team.size, team.count)
     for index in range(team.count):
         endpoint = team.endpoints[index]
-        team.comms[index] = new_comm(endpoint, context, 0, endpoint.id, CREATE).word
+        world = new_comm(endpoint, context, 0, endpoint.id, CREATE)
+        team.comms[index] = world.word
+        alone = _context_of(team, endpoint.id, 1, 1)
+        endpoint.comm_self = new_comm(endpoint, alone, propose_id(world), 0, CREATE).word
 
 
 @native
@@ -70,32 +83,29 @@ def drop_all_comms(team: Team) -> None:
     drop_all_groups(team)
 
 
+@native
+def _free_unless_predefined(comm: Comm) -> bool:
+    if not comm.id or comm.word == comm.endpoint.comm_self:
+        return False
+    if comm.has_notes:
+        delete_attributes(comm.word)
+    drop_comm(comm)
+    return True
+
+
 @native(nogil=True)
 def free_comm(word: int, if_possible: bool) -> None:
     """`Free`. It waits for nobody: requests need only the id, which is never used again."""
     if if_possible and not find_comm(word):
         return
     comm = enter(word, _FREE)
-    if (
-        comm.handle in (HANDLES.comm_world, HANDLES.comm_self)
-        if comm.is_passthrough
-        else not comm.id
-    ):
-        if not if_possible:
-            fail(comm, _PREDEFINED)
-    elif comm.is_passthrough:
-        handle = stack(Int64s)
-        handle[0] = comm.handle
-        check_mpi(comm, library.comm_free(handle))
-        forget_comm(word)  # the library tells us late if it has work pending, and never after Idup
-    else:
-        if comm.has_notes:
-            delete_attributes(word)
-        drop_comm(comm)
+    is_freed = pass_free(comm) if comm.is_passthrough else _free_unless_predefined(comm)
+    if not is_freed and not if_possible:
+        fail(comm, _PREDEFINED)
 
 
 @native
 def abort(word: int, code: int) -> None:
     """`Abort`."""
     comm = enter(word, _ABORT)
-    check_mpi(comm, library.abort(comm.handle if comm.is_passthrough else HANDLES.comm_world, code))
+    check_mpi(comm, _abort(comm.handle if comm.is_passthrough else HANDLES.comm_world, code))

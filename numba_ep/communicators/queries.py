@@ -25,8 +25,9 @@ _NO_MAP = problem(
 
 @native
 def live_comm(word: int) -> int:
-    """Return a communicator's handle, or 0 if it is stale."""
-    return word if find_comm(word) else 0
+    """Return a communicator's own handle, or 0 if it is stale."""
+    comm = find_comm(word)
+    return comm.word if comm else 0
 
 
 @native

@@ -26,11 +26,14 @@ from numba_ep.jit.primitives import c_function, stack
 from numba_ep.jit.records import NULL, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.ranks import Row
-from numba_ep.libmpi import HANDLES, UNDEFINED
+from numba_ep.libmpi import UNDEFINED
 from numba_ep.p2p.transfers import BAD_TAG, TAG_UB
-from numba_ep.passthrough import communicators as library
-from numba_ep.passthrough.communicators import adopted, word_or_null
-from numba_ep.passthrough.groups import group_free, library_group
+from numba_ep.passthrough.communicators import (
+    NO_TAG,
+    pass_create,
+    pass_split,
+    pass_split_type,
+)
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.endpoints import Peer
 from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
@@ -144,6 +147,12 @@ def split_within(comm: Comm, color: int, key: int) -> Comm:
     return new
 
 
+@native
+def _split_word(comm: Comm, color: int, key: int) -> int:
+    new = split_within(comm, color, key)
+    return new.word if new else 0
+
+
 @native(nogil=True)
 def split(word: int, color: int, key: int) -> int:
     """`Split`."""
@@ -151,9 +160,8 @@ def split(word: int, color: int, key: int) -> int:
     if color < 0 and color != UNDEFINED:
         fail(comm, _BAD_COLOR, color)
     if comm.is_passthrough:
-        made = stack(Int64s)
-        return word_or_null(adopted(comm, library.comm_split(comm.handle, color, key, made), made))
-    return word_or_null(split_within(comm, color, key))
+        return pass_split(comm, color, key)
+    return _split_word(comm, color, key)
 
 
 @native(nogil=True)
@@ -161,9 +169,7 @@ def split_type(word: int, kind: int, key: int, info: int) -> int:
     """`Split_type`. Of the hardware, endpoints know only who shares their memory."""
     comm = enter(word, _SPLIT_TYPE)
     if comm.is_passthrough:
-        made = stack(Int64s)
-        code = library.comm_split_type(comm.handle, kind, key, info or HANDLES.info_null, made)
-        return word_or_null(adopted(comm, code, made))
+        return pass_split_type(comm, kind, key, info)
     color = UNDEFINED
     if kind == _SHARED:
         color = 0
@@ -171,20 +177,7 @@ def split_type(word: int, kind: int, key: int, info: int) -> int:
             color += 1
     elif kind not in (UNDEFINED, _GUIDED, _UNGUIDED, _RESOURCE_GUIDED):
         fail(comm, _BAD_TYPE, kind)
-    return word_or_null(split_within(comm, color, key))
-
-
-@native
-def _create_in_library(comm: Comm, number: int, group: Group, tag: int) -> int:
-    members = stack(Int64s)
-    members[0] = library_group(comm, group)
-    made = stack(Int64s)
-    if number == _CREATE:
-        code = library.comm_create(comm.handle, members[0], made)
-    else:
-        code = library.comm_create_group(comm.handle, members[0], tag, made)
-    group_free(members)
-    return word_or_null(adopted(comm, code, made))
+    return _split_word(comm, color, key)
 
 
 @native(nogil=True)
@@ -193,12 +186,12 @@ def create(word: int, group_word: int) -> int:
     comm = enter(word, _CREATE)
     group = subgroup_of(comm, group_word)
     if comm.is_passthrough:
-        return _create_in_library(comm, _CREATE, group, 0)
+        return pass_create(comm, group, NO_TAG)
     rank = rank_in(group.ranks, comm.endpoint.id)
     color = UNDEFINED
     if rank != UNDEFINED:
         color = 0 if comm.is_inter else group.ranks.rows[0].endpoint
-    return word_or_null(split_within(comm, color, rank))
+    return _split_word(comm, color, rank)
 
 
 @native
@@ -215,7 +208,7 @@ def create_group(word: int, group_word: int, tag: int) -> int:
     if not 0 <= tag <= TAG_UB:
         fail(comm, BAD_TAG, tag)
     if comm.is_passthrough:
-        return _create_in_library(comm, _CREATE_GROUP, group, tag)
+        return pass_create(comm, group, tag)
     rank = rank_in(group.ranks, comm.endpoint.id)
     if rank == UNDEFINED:
         return 0

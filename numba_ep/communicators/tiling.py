@@ -96,9 +96,8 @@ def cell_of(grid: Grid, ranks: RankMap, rank: int) -> int:
     """Return the cell for one of the first `grid.cells` ranks."""
     region = stack(_Region)
     region.cells, region.count = Int64s(allocate(8 * grid.cells)), grid.cells
-    before = Int64s(
-        allocate_zeroed(8 * (ranks.process_count + 1))
-    )  # the cells of the earlier processes
+    # The cells of the processes before each one.
+    before = Int64s(allocate_zeroed(8 * (ranks.process_count + 1)))
     end = 0
     for cell in range(grid.cells):
         region.cells[cell] = cell

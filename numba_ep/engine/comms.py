@@ -9,20 +9,41 @@ from numba_ep.errors import fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, store_relaxed, zero_bytes
 from numba_ep.jit.records import Int64s
-from numba_ep.jit.system import allocate_zeroed
+from numba_ep.jit.system import allocate_zeroed, get_thread_value
 from numba_ep.state.comms import Comm, Context, Neighbours, RankMap
-from numba_ep.state.endpoints import Endpoint
-from numba_ep.state.pools import CAPACITY, find, new_pool, take
+from numba_ep.state.endpoints import PROCESS, Endpoint
+from numba_ep.state.pools import CAPACITY, INDEX_BITS, find, new_pool, take
 
 COMMS = new_pool("comms")
+#: The handles of COMM_WORLD and COMM_SELF, which stand for those of the current endpoint. They
+#: have the index 0, which no record has.
+WORLD, SELF = 1 << INDEX_BITS, 2 << INDEX_BITS
 _CART = MPI.CART
 _NULL = problem(MPI.ERR_COMM, "the communicator is null, or it or its team has been freed")
+_NO_ENDPOINT = problem(
+    MPI.ERR_COMM,
+    "COMM_WORLD and COMM_SELF are those of the current endpoint, and this thread has none: start "
+    "the program with `python -m numba_ep run`, call the function with ep.run, or take an "
+    "endpoint with team[i]",
+)
 _TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another communicator; a process can have {0}")
+
+
+@native
+def find_predefined(word: int) -> Comm:
+    """Return the current endpoint's communicator for WORLD or SELF, or NULL."""
+    current = get_thread_value(PROCESS.current_key) if word else 0
+    world = Comm(find(COMMS, Comm.SIZE, current).address)
+    if not world or word == WORLD:
+        return world
+    return Comm(find(COMMS, Comm.SIZE, world.endpoint.comm_self).address)
 
 
 @native(inline=True)
 def find_comm(word: int) -> Comm:
     """Return the communicator of a handle, or NULL."""
+    if not word & CAPACITY:
+        return find_predefined(word)
     return Comm(find(COMMS, Comm.SIZE, word).address)
 
 
@@ -31,7 +52,7 @@ def enter(word: int, call: int) -> Comm:
     """Begin a call: return its communicator, which is also the `Site` of its errors."""
     comm = find_comm(word)
     if not comm:
-        fail_call(call, -1, _NULL)
+        fail_call(call, -1, _NO_ENDPOINT if word == WORLD or word == SELF else _NULL)
     comm.call = call
     return comm
 

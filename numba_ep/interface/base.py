@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep.communicators import queries
+from numba_ep.engine.comms import SELF, WORLD
 from numba_ep.jit.handles import (
     Handle,
     allocating_method,
@@ -125,6 +126,7 @@ CommBase.numba_type = new_word_type(
     word_of,
     CommBase._from_word,
     live=queries.live_comm,
+    is_stable=lambda word: word in (0, WORLD, SELF),
     drops_gil=True,
 )
 #: `word_of`, for a method that compiles.

@@ -10,6 +10,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from numba_ep.communicators.queries import live_comm
 from numba_ep.engine.current import current_word
 from numba_ep.errors import BadBuffer, call
 from numba_ep.interface.base import CommBase
@@ -81,14 +82,14 @@ class Buffering(CommBase):
         if self._library:
             self._library.Attach_buffer(buf)
         else:
-            _attach(self._word, buf)
+            _attach(live_comm(self._word), buf)
 
     def Detach_buffer(self) -> Any:
         """Wait until the buffered sends are delivered, and return what was attached."""
         if self._library:
             return self._library.Detach_buffer()
         self.Flush_buffer()
-        return _attached.pop(self._word, None)
+        return _attached.pop(live_comm(self._word), None)
 
     def Flush_buffer(self) -> None:
         """Wait until the buffered sends are delivered."""

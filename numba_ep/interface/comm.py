@@ -9,6 +9,7 @@ from mpi4py import MPI
 
 from numba_ep import errors
 from numba_ep.communicators import grids, groups, intercommunicators, queries, splitting
+from numba_ep.engine.comms import SELF, WORLD
 from numba_ep.interface import graphs
 from numba_ep.interface.attributes import Attributes
 from numba_ep.interface.base import CommBase, comm_word, or_mpi4py, word_of
@@ -175,6 +176,8 @@ def _plain_class(is_inter: bool) -> type[Comm]:
 
 
 def _class_of(word: int) -> type[Comm]:
+    if word in (WORLD, SELF):
+        return Intracomm
     if not word or not queries.live_comm(word):  # so that importing compiles nothing
         return Comm
     return _TOPOLOGIES.get(queries.topology_of(word)) or _plain_class(queries.is_inter(word))
@@ -186,3 +189,5 @@ for _name in " ".join(REFUSED_METHODS.values()).split():
         setattr(Comm, _name, refused(_name))
 compile_methods(CommBase.numba_type, Cartcomm, Intercomm, Graphcomm)
 COMM_NULL = Comm()
+#: Those of the endpoint that `current()` gives, looked up at each use.
+COMM_WORLD, COMM_SELF = wrap(Intracomm, WORLD), wrap(Intracomm, SELF)

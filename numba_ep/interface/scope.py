@@ -12,8 +12,6 @@ from numba_ep import errors
 _USE_MPI4PY = "use mpi4py for it, from one thread of each process"
 #: What is out of scope, and what to use.
 ELSEWHERE = {
-    "COMM_WORLD": "each endpoint has its own: use the argument from run, team[i] or current()",
-    "COMM_SELF": "each endpoint has its own: use comm.Split(comm.rank)",
     **dict.fromkeys(
         ("Errhandler", "ERRORS_ABORT", "ERRORS_ARE_FATAL", "ERRORS_RETURN", "ERRHANDLER_NULL"),
         "errors are always exceptions: use try and except",

@@ -91,7 +91,9 @@ class Endpoint(Record):
     #: The buffered sends that have not been delivered.
     buffered: Atomic
     #: A counter for the layers above, from which they make the ids of contexts.
-    contexts_made: int
+    contexts_made: Atomic
+    #: The handle of its COMM_SELF.
+    comm_self: int
     #: Requests with an MPI request in flight.
     watched: Annotated[requests.Queue, INLINE]
     watched_count: int

@@ -30,6 +30,7 @@ class Case:
     libraries: tuple[str, ...] = LIBRARIES
     derived: bool = True
     rtol: float = 0.0
+    quick: bool = False
 
     def description(self):
         """All that the pytest process needs to know, as JSON."""
@@ -41,6 +42,7 @@ class Case:
             "libraries": self.libraries,
             "derived": self.derived,
             "rtol": self.rtol,
+            "quick": self.quick,
         }
 
 
