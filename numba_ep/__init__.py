@@ -42,6 +42,11 @@ from numba_ep.interface.message import (
     Message as Message,
 )
 from numba_ep.interface.op import Op as Op
+from numba_ep.interface.phases import (
+    begin_phase as begin_phase,
+    end_phase as end_phase,
+    phase as phase,
+)
 from numba_ep.interface.request import (
     REQUEST_NULL as REQUEST_NULL,
     Grequest as Grequest,

@@ -21,7 +21,9 @@ class Timeline:
     def __init__(self, path):
         events = json.loads(path.read_text())["traceEvents"]
         self.tracks = {self.place(e): e["args"] for e in events if e["name"] == "thread_name"}
-        self.slices = [e for e in events if e["ph"] == "X"]
+        self.slices, self.phases, self.compiling = (
+            [e for e in events if e.get("cat") == kind] for kind in ("call", "phase", "compiling")
+        )
         self.starts, self.ends = ([e for e in events if e["ph"] == phase] for phase in "sf")
 
     @staticmethod
@@ -180,8 +182,66 @@ def chatter(comm):
 ep.run(chatter, endpoints=1)
 """
     timeline = traced(program, {"NUMBA_EP_TRACE_EVENTS": 200})
-    assert [e["args"]["tag"] for e in timeline.slices] == [*range(136), *range(4936, 5000)]
-    assert timeline.tracks[0, 0]["dropped"] == 4800 and len(timeline.arrows()) == 136
+    tags = [e["args"]["tag"] for e in timeline.slices]
+    first = 136 - len(timeline.compiling)
+    assert tags == [*range(first), *range(4936, 5000)] and len(timeline.arrows()) == first
+    assert timeline.tracks[0, 0]["dropped"] == 5000 - len(tags)
+
+
+PHASES = """
+@njit
+def step(comm, name):
+    ep.begin_phase("solve")
+    ep.begin_phase(name)
+    comm.Barrier()
+    ep.end_phase()
+    ep.end_phase()
+
+@ep.phase("output")
+def output():
+    ep.begin_phase("left open")
+    raise KeyError
+
+def work(comm):
+    ep.end_phase()  # none is open
+    with ep.phase("step"):
+        for name in "ρ → 😀", "é" * 100:
+            step(comm, name)
+    try:
+        output()
+    except KeyError:
+        ep.COMM_WORLD.Barrier()
+"""
+
+
+def test_phases_nest_and_compiling_shows(traced):
+    timeline = traced(PHASES + "ep.run(work, endpoints=2)")
+    phases = [e for e in timeline.phases if e["tid"] == 1]
+    names = ["step", "solve", "ρ → 😀", "solve", "é" * 44, "output", "left open"]
+    assert [e["name"] for e in phases] == names
+
+    def around(inner):
+        return [e["name"] for e in phases if 0 <= inner["ts"] - e["ts"] <= e["dur"] - inner["dur"]]
+
+    assert [*map(around, timeline.of("rank 1"))] == [names[:3], [names[0], *names[3:5]], []]
+    longest = max((e for e in timeline.compiling if e["tid"] == 1), key=lambda e: e["dur"])
+    assert around(longest)[0] == "step"
+
+
+def test_tracing_can_start_and_stop_after_the_import(launch, path):
+    program = f"""
+with ep.create_endpoints(2) as untraced:
+    untraced.run(work)
+    os.environ["NUMBA_EP_TRACE"] = {str(path)!r}
+    ep.run(work, endpoints=3)
+    untraced.run(work)
+del os.environ["NUMBA_EP_TRACE"]
+ep.run(work, endpoints=2)
+"""
+    launch(HEAD + PHASES + program)
+    timeline = Timeline(path)
+    assert len(timeline.tracks) == 3
+    assert [e["name"] for e in timeline.slices] == ["Barrier"] * 9
 
 
 def test_a_deadlock(traced):

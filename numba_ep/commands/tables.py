@@ -17,9 +17,14 @@ def size(nbytes: float) -> str:
     return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
+def printable(text: str) -> str:
+    """Return a user's text with its control characters spelt out."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def print_table(rows: Iterable[Sequence[object]], alignments: str) -> None:
     """Print rows in columns, each aligned as its character in `alignments` says: < or >."""
-    texts = [[str(cell) for cell in row] for row in rows]
+    texts = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts)]
     for row in texts:
         print("  ".join(map("{:{}{}}".format, row, alignments, widths)).rstrip())

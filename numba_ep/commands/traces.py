@@ -1,4 +1,4 @@
-"""A timeline, read back as calls and messages. Times are seconds since the first call."""
+"""A timeline, read back as slices and messages. Times are seconds since the first slice."""
 
 from __future__ import annotations
 
@@ -10,30 +10,61 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numba_ep.tracing.timeline import Timeline
 
 
-class Call(NamedTuple):
-    """One slice."""
+class Slice(NamedTuple):
+    """A call, a phase, or a spell of helping or compiling."""
 
     start: float
     duration: float
     name: str
     details: dict[str, Any]
 
+    @property
+    def end(self) -> float:
+        """When it ended."""
+        return self.start + self.duration
+
 
 @dataclass(eq=False)
 class Lane:
-    """One track, with its calls in order."""
+    """One track, with each kind of slice in order."""
 
     name: str
     dropped: int
-    calls: list[Call] = field(default_factory=list)
+    #: Equal for the tracks of one team.
+    team: object
+    calls: list[Slice] = field(default_factory=list)
+    phases: list[Slice] = field(default_factory=list)
+    helping: list[Slice] = field(default_factory=list)
+    compiling: list[Slice] = field(default_factory=list)
 
-    def call_at(self, moment: float) -> Call | None:
+    @property
+    def slices(self) -> list[Slice]:
+        """All of them."""
+        return self.calls + self.phases + self.helping + self.compiling
+
+    def call_at(self, moment: float) -> Slice | None:
         """Return the last call that began by then."""
         index = bisect.bisect_right(self.calls, moment, key=lambda call: call.start)
         return self.calls[index - 1] if index else None
+
+
+def covered(cover: list[Slice], spans: list[Slice]) -> np.ndarray:
+    """Return, for each of `spans`, the time in it that any slice of `cover` takes."""
+    if not cover or not spans:
+        return np.zeros(len(spans))
+    starts, ends = np.array(sorted((each.start, each.end) for each in cover)).T
+    ends = np.maximum.accumulate(ends)
+    starts[1:] = np.maximum(starts[1:], ends[:-1])  # so that no two overlap
+    totals = np.cumsum(ends - starts)
+    moments = np.column_stack([starts, ends]).ravel()
+    so_far = np.column_stack([totals - (ends - starts), totals]).ravel()
+    first, last = np.interp([*zip(*((each.start, each.end) for each in spans))], moments, so_far)
+    return last - first
 
 
 class Message(NamedTuple):
@@ -54,6 +85,12 @@ class Trace(NamedTuple):
     traffic: collections.Counter[tuple[int, int]]
 
 
+def _lane(heading: dict[str, Any], prefix: str) -> Lane:
+    name = heading["name"]
+    team = heading.get("team", name.split()[2:] if name.startswith("rank") else name)  # version 1
+    return Lane(prefix + name, heading["dropped"], str(team))
+
+
 def read(path: Path) -> Trace:
     """Read a timeline, after completing it from any spools that a killed job has left."""
     if path.is_file() and os.access(path, os.W_OK):
@@ -64,9 +101,7 @@ def read(path: Path) -> Trace:
     origin = min((event["ts"] for event in events["X"]), default=0)
     several = len({event["pid"] for event in events["thread_name"]}) > 1
     lanes = {
-        (event["pid"], event["tid"]): Lane(
-            f"process {event['pid']}, " * several + event["args"]["name"], event["args"]["dropped"]
-        )
+        (event["pid"], event["tid"]): _lane(event["args"], f"process {event['pid']}, " * several)
         for event in events["thread_name"]
     }
 
@@ -75,7 +110,8 @@ def read(path: Path) -> Trace:
 
     for event in events["X"]:
         lane, start = place(event)
-        lane.calls.append(Call(start, event["dur"] / 1e6, event["name"], event["args"]))
+        kind = {"call": "calls", "phase": "phases"}.get(event["cat"], event["cat"])
+        getattr(lane, kind).append(Slice(start, event["dur"] / 1e6, event["name"], event["args"]))
     traffic: collections.Counter[tuple[int, int]] = collections.Counter()
     for event in events["s"]:
         traffic[event["args"]["from"], event["args"]["to"]] += event["args"]["bytes"]

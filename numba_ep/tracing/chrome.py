@@ -15,14 +15,15 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep.errors import call_name
+from numba_ep.state import tracks
 from numba_ep.state.requests import PERSISTENT
-from numba_ep.tracing import tracks
-from numba_ep.tracing.tracks import LATEST, Event, Track
+from numba_ep.state.tracks import LATEST, Event, Track
 
 _Row = collections.namedtuple("_Row", list(Event.__annotations__))  # type: ignore[misc]
 _PEERS = {MPI.ANY_SOURCE: "any", MPI.PROC_NULL: "none"}
 _TAGS = {MPI.ANY_TAG: "any"}
 _NOTE = tracks.STARTED | tracks.COMPLETED
+_PHASE = tracks.PHASE_BEGINS | tracks.PHASE_ENDS
 _ID_MASK = 2**53 - 1  # which JavaScript can hold
 
 
@@ -52,6 +53,11 @@ def _arguments(row: Any) -> dict[str, Any]:
     return found
 
 
+def _name_in(row: Any) -> str:
+    name = np.array(row, np.int64).tobytes()[tracks.NAME_OFFSET :]
+    return name.rstrip(b"\0").decode(errors="replace")
+
+
 class _Converter:
     """The events of one track."""
 
@@ -70,19 +76,45 @@ class _Converter:
     def headings(self, dropped: int) -> Iterator[dict[str, Any]]:
         for name, arguments in (
             ("process_name", {"name": f"process {self.place['pid']}"}),
-            ("thread_name", {"name": self.name, "dropped": dropped}),
+            ("thread_name", {"name": self.name, "dropped": dropped, "team": self.key & _ID_MASK}),
         ):
             yield {"name": name, "ph": "M", **self.place, "args": arguments}
 
-    def slices(self, rows: list[Any]) -> Iterator[dict[str, Any]]:
-        for row in sorted(rows, key=lambda row: row.start):
-            if row.call and not row.flags & _NOTE:
-                yield {
-                    "name": call_name(row.call), "cat": "call", "ph": "X", **self.place,
-                    "ts": self._time(row.start),
-                    "dur": max((row.end or self.present) - row.start, 1) / 1000,
-                    "args": _arguments(row),
-                }  # fmt: skip
+    def _slice(self, name: str, kind: str, start: int, end: int, details: Any) -> dict[str, Any]:
+        return {
+            "name": name, "cat": kind, "ph": "X", **self.place, "ts": self._time(start),
+            "dur": max((end or self.present) - start, 1) / 1000, "args": details,
+        }  # fmt: skip
+
+    def _calls(self, rows: list[Any]) -> Iterator[dict[str, Any]]:
+        collectives: dict[int, int] = {}  # the bytes of each persistent one
+        details: dict[str, Any] = {}
+        for row in rows:
+            if row.flags & tracks.ASIDE:
+                yield self._slice(call_name(row.call), call_name(row.call), row.start, row.end, {})
+            elif row.flags & tracks.STARTED and row.request in collectives:
+                before = details.get("collective bytes", 0)
+                details["collective bytes"] = before + collectives[row.request]
+            elif row.call and not row.flags & _NOTE:
+                if row.call & PERSISTENT and not row.flags & (tracks.HAS_DEST | tracks.HAS_SOURCE):
+                    collectives[row.request] = row.nbytes
+                details = _arguments(row)
+                yield self._slice(call_name(row.call), "call", row.start, row.end, details)
+
+    def _phases(self, rows: list[Any]) -> Iterator[dict[str, Any]]:
+        """Pair the ends of phases by their depth, as one end may close several."""
+        begun: list[Any] = []
+        for row in rows:
+            while begun and begun[-1].repeats >= row.repeats:
+                yield self._slice(_name_in(begun[-1]), "phase", begun.pop().start, row.start, {})
+            if row.flags & tracks.PHASE_BEGINS:
+                begun.append(row)
+        for row in begun:
+            yield self._slice(_name_in(row), "phase", row.start, 0, {"outcome": "unfinished"})
+
+    def slices(self, calls: list[Any], phases: list[Any]) -> list[dict[str, Any]]:
+        found = [*self._phases(phases), *self._calls(calls)]
+        return sorted(found, key=lambda each: (each["ts"], -each["dur"]))
 
     def _arrow(self, phase: str, nanoseconds: int, *key: int) -> dict[str, Any]:
         self.numbers[phase, *key] += 1
@@ -156,5 +188,13 @@ def events_of(spool: Path, origin: int, present: int) -> Iterator[dict[str, Any]
     for track, dropped, rows in _tracks_of(spool):
         converter = _Converter(track, origin, present)
         yield from converter.headings(dropped)
-        yield from converter.slices(rows)
-        yield from converter.arrows(rows[:-LATEST] if dropped else rows)
+        # The latest events of a full track are in a ring, and nothing links them to the first.
+        first, latest = (rows[:-LATEST], rows[-LATEST:]) if dropped else (rows, [])
+        rows = first + sorted(latest, key=lambda row: row.start)
+        phases = [row for row in rows if row.flags & _PHASE]
+        if dropped:  # which ends the phases that were open when the track filled up
+            ending = first[-1]._replace(flags=tracks.PHASE_ENDS, repeats=0)
+            place = sum(row.flags & _PHASE != 0 for row in first)
+            phases.insert(place, ending._replace(start=max(ending.start, ending.end)))
+        yield from converter.slices([row for row in rows if not row.flags & _PHASE], phases)
+        yield from converter.arrows([row for row in first if not row.flags & _PHASE])

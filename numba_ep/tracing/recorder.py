@@ -9,7 +9,7 @@ from typing import Annotated
 
 from numba_ep.arguments.collective import REDUCE, kind_of
 from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words
-from numba_ep.engine.comms import COMMS
+from numba_ep.engine.comms import COMMS, find_comm
 from numba_ep.jit.bridge import MAX_ARGUMENTS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, native, rethrow
@@ -22,11 +22,9 @@ from numba_ep.p2p.probes import CLAIMS
 from numba_ep.p2p.statuses import bytes_in, is_cancelled
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.state.comms import Comm
-from numba_ep.state.endpoints import Endpoint
 from numba_ep.state.pools import CAPACITY, Pool, record_at
-from numba_ep.state.requests import REQUESTS, Request
-from numba_ep.tracing.spools import open_library_track, salvage
-from numba_ep.tracing.tracks import (
+from numba_ep.state.requests import PERSISTENT, REQUESTS, Request
+from numba_ep.state.tracks import (
     COMPLETED,
     FAILED,
     HAS_BYTES,
@@ -41,7 +39,10 @@ from numba_ep.tracing.tracks import (
     Event,
     Track,
     new_event,
+    track_of,
 )
+from numba_ep.tracing.marks import open_track_of
+from numba_ep.tracing.spools import salvage
 
 #: The index of an argument that a call does not have. It reads as 0.
 ABSENT = MAX_ARGUMENTS
@@ -109,15 +110,10 @@ def _record_of(pool: Pool, size: int, word: int) -> int:
 
 
 @native
-def _track_of(endpoint: Endpoint) -> Track:
-    if endpoint == PASSTHROUGH and not endpoint.track:
-        open_library_track()
-    return Track(endpoint.track if endpoint else 0)
-
-
-@native
 def _live_record(plan: Plan, run: Invocation) -> int:
     """Return the address of the first live object that a call acts on, or 0."""
+    if plan.pool == COMMS:
+        return find_comm(run.handles.items[0]).address
     for i in range(run.handles.length):
         record = _record_of(plan.pool, plan.size, run.handles.items[i])
         if record and Int64s(record)[0] == run.handles.items[i]:
@@ -141,9 +137,7 @@ def _describe(event: Event, plan: Plan, words: Int64s, comm: Comm) -> None:
     event.flags |= HAS_ROOT * (plan.root != ABSENT and kind_of(event.call) <= REDUCE)
     event.flags |= HAS_BYTES * (plan.sent != ABSENT or plan.received != ABSENT)
     event.nbytes = _bytes_of(Buffer(words[plan.sent])) or _bytes_of(Buffer(words[plan.received]))
-    if (
-        not comm or comm.is_passthrough
-    ):  # the other side of a pass-through communicator may not be traced
+    if not comm or comm.is_passthrough:  # whose other side may not be traced
         return
     event.context, event.rank = comm.id, comm.rank
     if plan.action == TRANSFERS and event.flags & HAS_DEST and 0 <= event.dest < comm.peer_count:
@@ -201,9 +195,10 @@ def _set_match(event: Event, status: Status) -> None:
 def _note(word: int, flags: int, time: int) -> Event:
     """Add a note on a request to the track of its endpoint, if there is one."""
     request = Request(_record_of(REQUESTS, Request.SIZE, word))
-    if not request or not request.endpoint or not request.endpoint.track:
+    track = track_of(request.endpoint) if request and request.endpoint else Track(0)
+    if not track:
         return NULL
-    note = new_event(Track(request.endpoint.track), flags, time)
+    note = new_event(track, flags, time)
     note.request = word
     return note
 
@@ -248,10 +243,10 @@ def record(plan: Plan, run: Invocation) -> int:
     found = _live_record(plan, run)
     comm, track, event = Comm(0), Track(0), Event(0)
     if found and plan.pool == REQUESTS:
-        track = _track_of(Request(found).endpoint)
+        track = open_track_of(Request(found).endpoint)
     elif found:
         comm = Comm(found if plan.pool == COMMS else Int64s(found + plan.comm_offset)[0])
-        track = _track_of(comm.endpoint if comm else PASSTHROUGH)
+        track = open_track_of(comm.endpoint if comm else PASSTHROUGH)
     if track:
         _lend_statuses(plan, run)
         fetch_add(track.active, 1)
@@ -268,7 +263,7 @@ def record(plan: Plan, run: Invocation) -> int:
         event.nbytes = _bytes_of(Buffer(w[plan.sent])) or _bytes_of(Buffer(w[plan.received]))
         event.flags |= 0 if ok else FAILED
         event.end = end
-        if plan.action == TRANSFERS and ok:
+        if ok and (plan.action == TRANSFERS or event.call & PERSISTENT):
             event.request = run.result
         if _found_nothing(plan, run):
             track.polling = event.address

@@ -15,6 +15,8 @@ from numba_ep.buffers.buffer import Buffer
 from numba_ep.communicators import lifetime
 from numba_ep.engine.comms import COMMS
 from numba_ep.errors import is_call
+from numba_ep.jit.build import compiling
+from numba_ep.jit.compilations import after_each_compilation
 from numba_ep.jit.native import NATIVES, Native, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import singleton
@@ -22,7 +24,8 @@ from numba_ep.p2p import completion, control, probes, transfers
 from numba_ep.state.comms import Comm
 from numba_ep.state.pools import Pool
 from numba_ep.state.requests import REQUESTS, Request
-from numba_ep.tracing import recorder, spools
+from numba_ep.state.tracks import TRACING
+from numba_ep.tracing import marks, recorder, spools
 from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
 from numba_ep.windows.lifetime import make_window
 from numba_ep.windows.state import WINDOWS, Window
@@ -113,6 +116,14 @@ def _make_stand_in(entry: Native) -> Any:
 
 
 def install() -> None:
-    """Have every entry recorded, if tracing is on. No entry may have been used yet."""
-    for entry in filter(_is_entry, list(NATIVES.values())) if spools.PATH else ():
-        entry.make_stand_in, entry.slot.value = _make_stand_in, 0
+    """If `NUMBA_EP_TRACE` is set, have every entry recorded from now on."""
+    if TRACING.is_on or not spools.wanted_path():
+        return
+    with compiling():
+        for entry in filter(_is_entry, list(NATIVES.values())):
+            entry.make_stand_in = _make_stand_in
+            if entry.slot.value:
+                entry.slot.value = _make_stand_in(entry).own_address()
+        if not TRACING.is_on:
+            after_each_compilation(marks.record_compilation)
+        TRACING.is_on = True
