@@ -199,7 +199,7 @@ def test_a_read_only_install_uses_what_it_came_with_and_compiles_the_rest(instal
 
 
 def test_a_read_only_install_falls_back_to_the_home_directory(install):
-    pycache = install.package / "jit" / "__pycache__"
+    pycache = install.root / "__pycache__"
     shutil.rmtree(pycache)
     pycache.touch()
     program = "from numba_ep.jit.system import now; assert now()"

@@ -48,6 +48,9 @@ def test_an_install_runs_the_example(launch, tmp_path, way):
         shutil.copytree(ours, theirs)
     example = shutil.copy(ROOT / "examples" / "heat.py", tmp_path)
     assert "mean temperature 0.186969" in launch([example], env=env).stdout
+    # pip removes only what it installed, and a folder that stays would shadow the next install.
+    left = {path for path in (site / "numba_ep").rglob("*.*") if path.suffix != ".pyc"}
+    assert {path.relative_to(site) for path in left} == files(source)
 
 
 def test_a_star_import_gives_the_interface_and_no_module():

@@ -93,11 +93,15 @@ def _folder_name() -> str:
 
 @functools.cache
 def directory() -> Path | None:
-    """Return where our object code is kept, by Numba's rules; None if nowhere is writable."""
-    try:
-        return Path(caching.FunctionCache(_digest).cache_path, _folder_name())
-    except RuntimeError:
-        return None
+    """Return where our object code is kept; None if nowhere is writable.
+
+    Numba's rules choose as if the package were one file. Anything that we left inside it would
+    outlast `pip uninstall`, and Python would then import the empty folder as `numba_ep`.
+    """
+    for kind in caching.CacheImpl._locator_classes:
+        if locator := kind.from_function(_digest, str(_PACKAGE)):
+            return Path(locator.get_cache_path(), "numba_ep", _folder_name())
+    return None
 
 
 @contextlib.contextmanager
@@ -166,7 +170,7 @@ def cached(name: str, module: str, make: Callable[[], T]) -> T:
     folder, file = directory(), f"{name}-{_source_digest(module)}.unit"
     value = _read(folder / file) if folder else None
     if value is None and not numba.config.CACHE_DIR:  # whoever installed it may have compiled it
-        value = _read(_PACKAGE / "jit" / "__pycache__" / _folder_name() / file)
+        value = _read(_PACKAGE.parent / "__pycache__" / "numba_ep" / _folder_name() / file)
     if value is None:
         start = time.perf_counter()
         value = _make_in_turn(folder / file, name, make) if folder else make()
