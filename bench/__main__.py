@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from bench import report
+from bench import report, summary
 from bench.contestants import LIBRARIES, Contestant
 from bench.race import Race
 from bench.suites import SUITES, TABLES, Table
@@ -31,8 +31,9 @@ def parser() -> argparse.ArgumentParser:
     add("--sample", type=float, default=2, metavar="MS", help="length of a sample; default: 2")
     add("--timeout", type=float, default=120, metavar="S", help="for each row; default: 120")
     add("--save", type=Path, metavar="JSON", help="write the results")
-    add("--load", type=Path, metavar="JSON", help="read results, and run nothing")
-    add("--report", type=Path, metavar="FOLDER", help="write tables.md and PNG plots")
+    text = "read results, each suite's from the last file that has it, and run nothing"
+    add("--load", type=Path, nargs="+", metavar="JSON", help=text)
+    add("--report", type=Path, metavar="FOLDER", help="write measurements.md and the plots")
     for library, name in LIBRARIES.items():
         beside = Path(sys.prefix).with_name(library)
         text = f"the environment with {name}; default: {beside}"
@@ -79,6 +80,7 @@ def describe(options: argparse.Namespace) -> dict:
     return {
         "processor": model[1] if model else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
+        "suites": options.suites or SUITES,
         "rounds": options.rounds,
         "sample_ms": options.sample,
     }
@@ -102,29 +104,26 @@ def main() -> int:
 
     if options.load:
         try:
-            about, results = report.load(options.load)
+            runs = [*map(report.load, options.load)]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            command.error(f"cannot read results from {options.load}: {error!r}")
+            command.error(f"cannot read results: {error!r}")
     else:
         prefixes = {library: getattr(options, library).resolve() for library in LIBRARIES}
         race = Race(prefixes, options.sample / 1000, options.timeout)
-        about, results = describe(options), race.results
+        about = describe(options)
+        runs = [(about, race.results)]
         try:
             race.run(rows, options.rounds)
         except KeyboardInterrupt:
             about["interrupted"] = True
-    lines = list(report.markdown(tables, results))
-    print(*lines, sep="\n")
-    if options.save:
-        report.save(options.save, about, results)
+        if options.save:
+            report.save(options.save, about, race.results)
+    latest = {suite: results for about, results in runs for suite in about["suites"]}
+    measured = [(table, latest[table.suite]) for table in tables if table.suite in latest]
+    print(*report.markdown(measured), "", *summary.lines(measured), sep="\n")
     if options.report:
-        from bench import plots  # matplotlib is slow to import
-
-        options.report.mkdir(parents=True, exist_ok=True)
-        machine = "{processor}, {cores} cores; the best of {rounds} rounds.".format(**about)
-        (options.report / "tables.md").write_text("\n".join([machine, "", *lines, ""]))
-        plots.draw(results, options.report)
-    return int(report.went_wrong(tables, results) or "interrupted" in about)
+        summary.write(options.report, measured, [about for about, _ in runs])
+    return int(report.went_wrong(measured) or any("interrupted" in about for about, _ in runs))
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from bench.contestants import Contestant
 from bench.race import Results
-from bench.report import BYTE_UNITS, amount, find
+from bench.report import BYTE_UNITS, Measured, amount, find
 from bench.rows import split
-from bench.suites import SIZES, TABLES, MiB, Table
+from bench.suites import SIZES, MiB, Table
 
 CURVES = ("pingpong", "allreduce")
 CURVE_SUITES = ("threads", "processes", "network", "python")
@@ -81,11 +81,16 @@ def _headline(table: Table, results: Results) -> Figure | None:
     return figure if figure.axes else None
 
 
-def draw(results: Results, folder: Path) -> None:
+def draw(measured: list[Measured], folder: Path) -> None:
     """Write a PNG file for each plot that has data."""
-    tables = {suite: [t for t in TABLES if t.suite == suite] for suite in CURVE_SUITES}
-    figures = {suite: _curves(tables[suite], results) for suite in CURVE_SUITES}
-    figures["headline"] = _headline(tables["threads"][0], results)
+    figures = {}
+    for suite in CURVE_SUITES:
+        found = [each for each in measured if each[0].suite == suite]
+        tables = [table for table, _ in found if f"{CURVES[0]}/{SIZES[0]}" in table.targets]
+        if tables:
+            figures[suite] = _curves(tables, found[0][1])
+        if tables and suite == "threads":
+            figures["headline"] = _headline(tables[0], found[0][1])
     for name, figure in figures.items():
         if figure:
             figure.savefig(folder / f"{name}.png", dpi=110)

@@ -13,6 +13,8 @@ from bench.suites import COPY_SLACK, Table
 CHECKSUM_TOLERANCE = 1e-9  # sums are taken in different orders
 TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 BYTE_UNITS = ((1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
+#: A table, with the results of the one run from which all its figures come.
+Measured = tuple[Table, Results]
 
 
 def save(path: Path, about: dict, results: Results) -> None:
@@ -93,29 +95,32 @@ def _cells(table: Table, results: Results) -> list[list[str]]:
     return grid
 
 
-def markdown(tables: list[Table], results: Results) -> Iterator[str]:
-    """Lines of Markdown, aligned so that they also read well in a terminal."""
+def aligned(grid: list[list[str]]) -> Iterator[str]:
+    """Lines of a Markdown table, which also read well in a terminal."""
+    header, *body = grid
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    rule = ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])]
+    for first, *rest in (header, rule, *body):
+        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
+        yield f"| {' | '.join(cells)} |"
+
+
+def markdown(measured: list[Measured]) -> Iterator[str]:
+    """Every row of every table."""
     verdicts = []
-    for table in tables:
-        header, *body = _cells(table, results)
-        if not body:
-            continue
-        widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-        rule = ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])]
-        yield from (f"### {table.title}", "")
-        for first, *rest in (header, rule, *body):
-            cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
-            yield f"| {' | '.join(cells)} |"
-        yield ""
-        verdicts += [cells[-1] for cells in body if cells[-1]]
+    for table, results in measured:
+        grid = _cells(table, results)
+        if grid[1:]:
+            yield from (f"## {table.title}", "", *aligned(grid), "")
+            verdicts += [cells[-1] for cells in grid[1:] if cells[-1]]
     if verdicts:
         yield f"Targets met: {sum(v.startswith('met') for v in verdicts)} of {len(verdicts)}."
 
 
-def went_wrong(tables: list[Table], results: Results) -> bool:
+def went_wrong(measured: list[Measured]) -> bool:
     """Whether numba_ep failed a row, or a checksum differs. A missed target is not an error."""
     return any(
         find(results, table.ours, row).problem or checksums_differ(table, results, row)
-        for table in tables
+        for table, results in measured
         for row in table.targets
     )
