@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.engine.comms import COMMS, enter, find_comm
+from numba_ep.engine.comms import COMMS, SELF, WORLD, enter, find_comm
 from numba_ep.errors import NO_TOPOLOGY, call, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.libmpi import UNDEFINED
@@ -28,6 +28,15 @@ def live_comm(word: int) -> int:
     """Return a communicator's own handle, or 0 if it is stale."""
     comm = find_comm(word)
     return comm.word if comm else 0
+
+
+@native
+def predefined_word(word: int) -> int:
+    """Return WORLD or SELF if that is what a communicator is to its endpoint, or else 0."""
+    comm = enter(word, _RANK)
+    if comm.word == comm.endpoint.comm_self:
+        return SELF
+    return 0 if comm.id else WORLD
 
 
 @native

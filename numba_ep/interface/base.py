@@ -62,6 +62,16 @@ class CommBase(Handle):
     def _from_word(cls, word: int) -> Any:
         return wrap(CommBase._class_of(word), word)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """As in mpi4py, the two predefined communicators mean the receiver's own."""
+        if self._constant_name() or not self:
+            return super().__reduce__()
+        if self._library is not None:
+            return CommBase._plain_class(self.is_inter), (self._library,)
+        if word := queries.predefined_word(self._word):
+            return wrap, (type(self), word)
+        return super().__reduce__()
+
     @property
     def _library(self) -> Any:
         """mpi4py's object if this is a pass-through communicator, else None."""

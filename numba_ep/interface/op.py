@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -14,6 +14,7 @@ from numba.extending import is_jitted
 from numba_ep import errors
 from numba_ep.arguments import user_ops
 from numba_ep.buffers.from_compiled import datatype_type
+from numba_ep.jit.bridge import DECLINED, Scratch
 from numba_ep.jit.handles import (
     CompiledClass,
     Handle,
@@ -26,6 +27,8 @@ from numba_ep.jit.handles import (
     wrap,
 )
 from numba_ep.jit.marshal import TypingError, void_pointer
+from numba_ep.jit.native import native
+from numba_ep.jit.records import Inline, Int64s, Record, singleton
 from numba_ep.jit.users import address_function
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS
 from numba_ep.state.pools import SHORT_MASK
@@ -34,6 +37,27 @@ _PREDEFINED = [getattr(MPI, name) for name in OPERATIONS]
 _CODES = {op.handle: code for code, op in enumerate(_PREDEFINED)}
 _REDUCE_LOCAL = errors.call("Reduce_local")
 _as_datatype = word_as(datatype_type)
+
+
+_PREDEFINED_COUNT = len(_PREDEFINED)
+
+
+class _Objects(Record):
+    predefined: Annotated[Int64s, Inline(_PREDEFINED_COUNT)]
+
+
+_OBJECTS = singleton(_Objects, "operation_objects")
+for _code, _op in enumerate(_PREDEFINED):
+    _OBJECTS.predefined[_code] = id(_op)
+
+
+@native
+def predefined_word(op: int, unused: int, scratch: Scratch) -> int:
+    """The native form of `op_word`."""
+    for code in range(_PREDEFINED_COUNT):
+        if _OBJECTS.predefined[code] == op:
+            return code
+    return DECLINED
 
 
 @functools.cache
@@ -181,5 +205,5 @@ Op.numba_type = new_word_type(
 )  # fmt: skip
 compile_methods(Op.numba_type, Op)
 #: The word of an operation.
-op_word = word_function(Op.numba_type, "an operation such as SUM")
+op_word = word_function(Op.numba_type, "an operation such as SUM", predefined_word)
 SUM = MPI.SUM

@@ -11,14 +11,22 @@ from mpi4py import MPI
 from numba_ep import libmpi
 from numba_ep.errors import BadType, call
 from numba_ep.interface.pickling import Outcome, open_received
+from numba_ep.interface.request_lists import (
+    REQUEST_CLASSES,
+    RequestBase,
+    length_of,
+    request_word,
+    request_words,
+    status_addresses,
+    trim,
+)
 from numba_ep.interface.status import Status, status_address
 from numba_ep.jit.handles import (
-    Handle,
     allocating_method,
     compile_methods,
     method,
     new_word_type,
-    python_conversion,
+    rebuild,
     wrap,
 )
 from numba_ep.libmpi import UNDEFINED
@@ -42,49 +50,12 @@ _LOOK, _LOOKALL, _LOOKANY, _LOOKSOME = (
 _START, _STARTALL, _CANCEL, _FREE = map(call, ("Start", "Startall", "Cancel", "Free"))
 
 
-def _word_of(request: Any) -> int:
-    if isinstance(request, Request):
-        return request._word
-    if isinstance(request, MPI.Request) and not request:
-        return 0
-    raise TypeError(f"expected one of numba_ep's requests, not {request!r}")
-
-
-@python_conversion
-def _words(requests: Any) -> Any:
-    words = [each._word if type(each) is Request else _word_of(each) for each in requests]
-    return np.array(words, np.int64)
-
-
-@python_conversion
-def _addresses(statuses: Any, count: int) -> Any:
-    """As in mpi4py, a list of statuses that is too short grows."""
-    if statuses is None:
-        return None
-    if isinstance(statuses, list):
-        statuses += [Status() for _ in range(count - len(statuses))]
-    return [*map(status_address, statuses)] + [0] * (count - len(statuses))
-
-
-@python_conversion
-def _length(statuses: Any) -> Any:
-    return 0 if statuses is None else len(statuses)
-
-
-@python_conversion
-def _trim(statuses: Any, length: Any, count: int) -> Any:
-    """Take back what a list has grown by, beyond the `count` statuses that were filled."""
-    if isinstance(statuses, list):
-        del statuses[max(length, count) :]
-    return statuses
-
-
 def _growing(statuses: Any) -> list[Status]:
     """The lowercase calls need a status for each object."""
     return statuses if isinstance(statuses, list) else list(statuses or ())
 
 
-class Request(Handle):
+class Request(RequestBase):
     """An operation in progress. Completing or freeing it makes every reference to it null."""
 
     __slots__ = ("_library", "_room")
@@ -94,7 +65,7 @@ class Request(Handle):
     _room: Any
 
     def __new__(cls, request: Request | None = None) -> Self:
-        self = wrap(cls, 0 if request is None else _word_of(request))
+        self = wrap(cls, 0 if request is None else request_word(request))
         self._library = getattr(request, "_library", None)
         self._room = getattr(request, "_room", None)
         is_live = self._word and self  # so that importing compiles nothing
@@ -130,14 +101,16 @@ class Request(Handle):
     @allocating_method
     def Waitall(cls, requests: Sequence[Request], statuses: list[Status] | None = None) -> bool:
         """Wait until all are complete."""
-        complete_all(_words(requests), _WAITALL, _addresses(statuses, len(requests)))
+        complete_all(request_words(requests), _WAITALL, status_addresses(statuses, requests))
         return True
 
     @classmethod
     @allocating_method
     def Testall(cls, requests: Sequence[Request], statuses: list[Status] | None = None) -> bool:
         """Complete all, if that takes no waiting, or else none."""
-        return bool(complete_all(_words(requests), _TESTALL, _addresses(statuses, len(requests))))
+        return bool(
+            complete_all(request_words(requests), _TESTALL, status_addresses(statuses, requests))
+        )
 
     @classmethod
     @allocating_method
@@ -145,19 +118,26 @@ class Request(Handle):
         cls, requests: Sequence[Request], statuses: list[Status] | None = None
     ) -> bool:
         """As `Testall`, but leave the requests as they are."""
-        return bool(complete_all(_words(requests), _LOOKALL, _addresses(statuses, len(requests))))
+        return bool(
+            complete_all(request_words(requests), _LOOKALL, status_addresses(statuses, requests))
+        )
+
+    @classmethod
+    @method
+    def _index(cls, requests: Any, call: int, status: Any) -> int:
+        return complete_any(request_words(requests), call, status_address(status))
 
     @classmethod
     @method
     def _any(cls, requests: Any, call: int, status: Any) -> tuple[int, bool]:
-        index = complete_any(_words(requests), call, status_address(status))
+        index = Request._index(requests, call, status)
         return UNDEFINED if index == NONE else index, index != NONE
 
     @classmethod
     @method
     def Waitany(cls, requests: Sequence[Request], status: Status | None = None) -> int:
         """Complete one, and return its index; `UNDEFINED` if none is active."""
-        return Request._any(requests, _WAITANY, status)[0]
+        return complete_any(request_words(requests), _WAITANY, status_address(status))
 
     @classmethod
     @method
@@ -177,9 +157,11 @@ class Request(Handle):
     @allocating_method
     def _some(cls, requests: Any, call: int, statuses: Any) -> list[int] | None:
         found = np.empty(len(requests), np.int64)
-        length = _length(statuses)
-        count = complete_some(_words(requests), call, _addresses(statuses, len(requests)), found)
-        _trim(statuses, length, count)
+        length = length_of(statuses)
+        count = complete_some(
+            request_words(requests), call, status_addresses(statuses, requests), found
+        )
+        trim(statuses, length, count)
         return None if count == NONE else [int(index) for index in found[:count]]
 
     @classmethod
@@ -222,14 +204,16 @@ class Request(Handle):
         if control.live_request(self._word):
             control.free_request(self._word, _FREE)
 
+    @method
     def toint(self) -> int:
         """Return an integer of 32 bits that stands for the request in this process."""
         return control.request_to_int(self._word)
 
     @classmethod
+    @method
     def fromint(cls, arg: int) -> Request:
         """Return the request for what `toint` gave."""
-        return cls._from_word(control.request_from_int(arg))
+        return rebuild(Request, control.request_from_int(arg))
 
     def _open(self, status: Status) -> Any:
         room, self._room = getattr(self, "_room", None), None
@@ -328,7 +312,7 @@ class Prequest(Request):
     @method
     def Startall(cls, requests: Sequence[Prequest]) -> None:
         """Start the operations, in order."""
-        control.start_all(_words(requests), _STARTALL)
+        control.start_all(request_words(requests), _STARTALL)
 
 
 class Grequest(Request):
@@ -366,7 +350,8 @@ def adopt(library: MPI.Request, call: int) -> Any:
 
 
 Request.numba_type = new_word_type(
-    "Request", (Request, MPI.Request), _word_of, Request._from_word, live=control.live_request
+    "Request", (Request, MPI.Request), request_word, Request._from_word, live=control.live_request
 )
 compile_methods(Request.numba_type, Prequest)
+REQUEST_CLASSES.request, REQUEST_CLASSES.prequest = id(Request), id(Prequest)
 REQUEST_NULL = Request()

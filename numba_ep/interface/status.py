@@ -8,8 +8,13 @@ from mpi4py import MPI
 from numba.extending import overload
 
 from numba_ep import libmpi
+from numba_ep.jit.bridge import DECLINED, Scratch
 from numba_ep.jit.cells import CellType, cell_address_function, cell_maker, make_assignable
+from numba_ep.jit.cpython import BUILTINS, PyObject
 from numba_ep.jit.handles import compile_methods, method
+from numba_ep.jit.native import native
+from numba_ep.jit.records import Int64s, singleton
+from numba_ep.jit.shapes import conversion
 from numba_ep.libmpi import ERROR, SOURCE, TAG
 from numba_ep.p2p import statuses
 
@@ -17,6 +22,24 @@ Status = MPI.Status
 BYTE = MPI.BYTE
 
 
+def _offset_in(status: MPI.Status) -> int:
+    return MPI._addressof(status) - id(status)
+
+
+_OFFSET = _offset_in(Status())
+_CLASS = singleton(Int64s, "status_class")
+_CLASS[0] = id(Status)
+
+
+@native(inline=True)
+def status_in(status: int, unused: int, scratch: Scratch) -> int:
+    """The native form of `status_address`."""
+    if status == BUILTINS.none:
+        return 0
+    return status + _OFFSET if PyObject(status).type == _CLASS[0] else DECLINED
+
+
+@conversion(status_in)
 def _address(status: MPI.Status | None) -> int:
     if status is None:
         return 0

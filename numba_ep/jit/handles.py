@@ -28,8 +28,12 @@ from numba.extending import (
 )
 
 from numba_ep.jit import cache, hooks
+from numba_ep.jit.bridge import BRIDGE, WORD_OFFSET
+from numba_ep.jit.builtins import make_builtin
+from numba_ep.jit.cpython import PyObject
 from numba_ep.jit.primitives import primitive
-from numba_ep.jit.records import WORD
+from numba_ep.jit.records import POINTER, WORD, PointerType, load_field
+from numba_ep.jit.shapes import conversion
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -88,6 +92,8 @@ def new_word_type(
     register_model(type(kind))(_WordModel)
     for cls in classes:
         typeof_impl.register(cls)(lambda value, context: kind)
+        if issubclass(cls, Handle):
+            cls._numba_type_ = kind  # which a dispatcher reads with no call to Python
     kind.classes, kind.live = classes, live
     _compare_by(kind, live)
     return kind
@@ -137,11 +143,28 @@ def _from_word(kind: WordType, word: int) -> Any:
     return kind.from_word(word)
 
 
+def _word_object(kind: WordType, value: Any, c: Any) -> Any:
+    """Emit a new reference to an object's word, or null. That of a handle is in its slot."""
+    builder, header, bridge = c.builder, PointerType(PyObject), PointerType(type(BRIDGE))
+    cls = builder.inttoptr(load_field(builder, header, value, "type"), POINTER)
+    ours = load_field(builder, bridge, c.context.get_constant(bridge, BRIDGE), "handle_metaclass")
+    number = cgutils.alloca_once(builder, POINTER)
+    is_handle = builder.icmp_signed("==", load_field(builder, header, cls, "type"), ours)
+    with builder.if_else(is_handle) as (handle, other):
+        with handle:
+            slot = builder.bitcast(builder.gep(value, [WORD(WORD_OFFSET)]), POINTER.as_pointer())
+            builder.store(builder.load(slot), number)
+            c.pyapi.incref(builder.load(slot))
+        with other:
+            builder.store(call_python(c, functools.partial(_to_word, kind), value), number)
+    return builder.load(number)
+
+
 @unbox(WordType)
 def _unbox(kind: WordType, value: Any, c: Any) -> Any:
     if kind.drops_gil:
         hooks.drop_gil_around_call(c)
-    word, failed = unbox_integer(c, call_python(c, functools.partial(_to_word, kind), value))
+    word, failed = unbox_integer(c, _word_object(kind, value, c))
     return NativeValue(word, is_error=failed)
 
 
@@ -180,6 +203,7 @@ class CompiledClass(type):
 
 
 typeof_impl.register(CompiledClass)(lambda cls, c: types.TypeRef(type(cls.numba_type)))
+BRIDGE.handle_metaclass = id(CompiledClass)
 
 
 class Handle(metaclass=CompiledClass):
@@ -188,6 +212,7 @@ class Handle(metaclass=CompiledClass):
     __slots__ = ("__weakref__", "_word")
     _word: int
     numba_type: ClassVar[Any]
+    _numba_type_: ClassVar[Any]
 
     @classmethod
     def _from_word(cls, word: int) -> Self:
@@ -212,6 +237,9 @@ class Handle(metaclass=CompiledClass):
 
     def __copy__(self) -> Self:
         return self if self._constant_name() else wrap(type(self), self._word)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if name := self._constant_name():
@@ -243,8 +271,9 @@ for _function in (wrap, rebuild):
     primitive(_instance_of, _function)(lambda context, builder, kinds, cls, word: word)
 
 
-def word_function(kind: WordType, description: str) -> Any:
+def word_function(kind: WordType, description: str, *native_form: Any) -> Any:
     """Return a function that gives the word of any object of a kind, in both forms."""
+    conversion(*native_form)(kind.to_word)
 
     def result(given: Any) -> Any:
         if given != kind:
@@ -338,3 +367,6 @@ def compile_methods(kind: Any, *classes: type) -> None:
             members = {**vars(base), **members}
     for name, member in members.items():
         _register(kind, name, member)
+    for base in {base for cls in classes for base in cls.__mro__ if issubclass(base, Handle)}:
+        for name in [name for name in vars(base) if name == "__bool__" or name[:2] != "__"]:
+            make_builtin(base, name, wrap)

@@ -185,11 +185,16 @@ NULL: Any = Record(0)
 R = TypeVar("R", bound=Record)
 
 
+def permanent(cls: type[R]) -> R:
+    """Make a zeroed record that is never freed, as threads may outlive the interpreter."""
+    _, size, align = cls.layout()
+    memory = _calloc(size + align, 1)
+    return cls(memory + -memory % align)
+
+
 def singleton(cls: type[R], name: str) -> R:
     """Make a zeroed process-wide record that compiled code finds by name, so it stays cacheable."""
-    _, size, align = cls.layout()
-    memory = _calloc(size + align, 1)  # never freed: threads may outlive the interpreter
-    record = cls(memory + -memory % align)
+    record = permanent(cls)
     record.__dict__["symbol"] = f"numba_ep.global.{name}"
     binding.add_symbol(record.__dict__["symbol"], record.address)
     return record
