@@ -84,9 +84,9 @@ def words_in(requests: int, unused: int, scratch: Scratch) -> int:
 def addresses_in(statuses: int, requests: int, scratch: Scratch) -> int:
     """The native form of `status_addresses`."""
     words = _room_for(sequence_length(statuses), scratch)
-    if not words or (
-        statuses != BUILTINS.none and not 0 <= sequence_length(requests) <= words.length
-    ):
+    if not words:
+        return DECLINED
+    if statuses != BUILTINS.none and not 0 <= sequence_length(requests) <= words.length:
         return _declined(scratch)
     for i in range(words.length):
         words.items[i] = status_in(sequence_items(statuses)[i], 0, scratch)

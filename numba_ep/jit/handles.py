@@ -147,7 +147,8 @@ def _word_object(kind: WordType, value: Any, c: Any) -> Any:
     """Emit a new reference to an object's word, or null. That of a handle is in its slot."""
     builder, header, bridge = c.builder, PointerType(PyObject), PointerType(type(BRIDGE))
     cls = builder.inttoptr(load_field(builder, header, value, "type"), POINTER)
-    ours = load_field(builder, bridge, c.context.get_constant(bridge, BRIDGE), "handle_metaclass")
+    shared = c.context.get_constant_generic(builder, bridge, BRIDGE)
+    ours = load_field(builder, bridge, shared, "handle_metaclass")
     number = cgutils.alloca_once(builder, POINTER)
     is_handle = builder.icmp_signed("==", load_field(builder, header, cls, "type"), ours)
     with builder.if_else(is_handle) as (handle, other):
