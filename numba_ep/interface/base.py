@@ -99,7 +99,7 @@ class CommBase(Handle):
     @method
     def Is_intra(self) -> bool:
         """Tell whether this is an intracommunicator."""
-        return not queries.is_inter(self._word)
+        return queries.is_inter(self._word) == 0
 
     rank, size = property(Get_rank), property(Get_size)
     is_inter, is_intra = property(Is_inter), property(Is_intra)

@@ -73,7 +73,7 @@ DECLINED = -(2**63) + 1
 # What an argument's object becomes. A CONSTANT has no object.
 CONSTANT, INTEGER, HANDLE, RECORD, OBJECT = range(5)
 # What a result becomes, apart from those: a bool, or what a second native makes of it.
-TRUTH, CONVERTED = 5, 6
+EQUAL, UNEQUAL, CONVERTED = range(5, 8)
 #: Where a handle keeps its word, as a Python integer: in its only slot.
 WORD_OFFSET = object.__basicsize__
 _BATON_SPINS = 400  # some microseconds: about what sleeping for the GIL would cost
@@ -121,7 +121,8 @@ class Plan(Record):
     brief: int
     keeps: int
     result: int
-    #: The object of a CONSTANT result, the class of a HANDLE, or the native for a CONVERTED one.
+    #: The object of a CONSTANT result, the class of a HANDLE, the native for a CONVERTED one, or
+    #: the number to compare it with.
     result_value: int
     arguments: Annotated[Argument, Inline(MAX_ARGUMENTS)]
 
@@ -299,8 +300,9 @@ def _result(frame: _Frame, plan: Plan) -> int:
         return new_reference(plan.result_value)
     if plan.result == INTEGER:
         return from_integer(frame.result)
-    if plan.result == TRUTH:
-        return new_reference(BUILTINS.true if frame.result else BUILTINS.false)
+    if plan.result == EQUAL or plan.result == UNEQUAL:
+        holds = (frame.result == plan.result_value) == (plan.result == EQUAL)
+        return new_reference(BUILTINS.true if holds else BUILTINS.false)
     if plan.result == HANDLE:
         handle = _new_instance(plan.result_value, 0)
         if handle:

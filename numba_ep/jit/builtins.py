@@ -21,7 +21,7 @@ from numba_ep.jit.cpython import PyObject, sequence_items, sequence_length, vect
 from numba_ep.jit.native import Native, c_entry, native
 from numba_ep.jit.primitives import load_acquire, store_release, uninitialised
 from numba_ep.jit.records import Atomic, Inline, Int64s, Record, permanent
-from numba_ep.jit.shapes import Converted, Result, Shape, shape_of, word_attribute
+from numba_ep.jit.shapes import Comparison, Converted, Result, Shape, shape_of, word_attribute
 
 _COUNT_MASK = 2**63 - 1  # the top bit of a vectorcall's count is a flag
 _FIELDS_AT = functools.partial.__basicsize__
@@ -162,8 +162,9 @@ def _plan_argument(argument: bridge.Argument, given: Any, what: Callable[[int], 
 def _plan_result(plan: Plan, result: Any) -> None:
     if not isinstance(result, Result):
         plan.result, plan.result_value = bridge.CONSTANT, kept(result)
-    elif result.made_by is bool:
-        plan.result = bridge.TRUTH
+    elif isinstance(result.made_by, Comparison):
+        plan.result = bridge.EQUAL if result.made_by.is_equal else bridge.UNEQUAL
+        plan.result_value = result.made_by.value
     elif isinstance(result.made_by, Native):
         plan.result, plan.result_value = bridge.CONVERTED, result.made_by.address()
     elif result.made_by is not None:

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from numba_ep.jit.native import Native
 
@@ -64,14 +64,24 @@ class Converted(_Symbol):
     sources: tuple[Parameter, ...]
 
 
+class Comparison(NamedTuple):
+    """Makes a bool of a result."""
+
+    value: int
+    is_equal: bool
+
+
 @dataclass(eq=False)
 class Result(_Symbol):
-    """What the native returns, or what `bool`, a handle class or a second native makes of that."""
+    """What the native returns, or what a comparison, a class or a second native makes of it."""
 
     made_by: Any = None
 
     def __ne__(self, other: object) -> Any:
-        return self.then(bool) if other == 0 else NotImplemented
+        return self.then(Comparison(operator.index(other), False))  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> Any:
+        return self.then(Comparison(operator.index(other), True))  # type: ignore[arg-type]
 
     def then(self, maker: Any) -> Result:
         """Return the symbol for what `maker` makes of this."""
@@ -136,7 +146,7 @@ def shape_of(method: Any, wrap: Any) -> Shape | None:
     for name in symbols:
         if isinstance(module := method.__globals__[name], ModuleType):
             symbols[name] = SimpleNamespace(**symbols_in(vars(module)))
-    symbols["__builtins__"] = {"bool": lambda result: result.then(bool)}
+    symbols["__builtins__"] = {"bool": lambda result: result != 0}
     try:
         result = FunctionType(code, symbols)(*map(Parameter, range(code.co_argcount)))
     except (TypeError, AttributeError, NameError):
