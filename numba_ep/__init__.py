@@ -55,6 +55,13 @@ from numba_ep.interface.request import (
 )
 from numba_ep.interface.status import Status as Status
 from numba_ep.interface.win import WIN_NULL as WIN_NULL, Win as Win
+from numba_ep.launch.finalizing import (
+    Finalize as Finalize,
+    Init as Init,
+    Init_thread as Init_thread,
+    Is_finalized as Is_finalized,
+    Is_initialized as Is_initialized,
+)
 from numba_ep.launch.team import (
     Team as Team,
     create_endpoints as create_endpoints,

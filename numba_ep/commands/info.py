@@ -15,7 +15,7 @@ import numba_ep
 from numba_ep.commands.tables import print_table, size
 from numba_ep.jit import cache
 from numba_ep.launch.checks import launch_problems
-from numba_ep.launch.placement import fair_share
+from numba_ep.launch.placement import allowance, fair_share
 
 _THREAD_LEVELS = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+import time
+
 from mpi4py import MPI
 
 from numba_ep import libmpi
@@ -11,6 +15,7 @@ from numba_ep.communicators.contexts import propose_id
 from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context
 from numba_ep.engine.teams import CREATE
 from numba_ep.errors import call, check_mpi, fail, problem
+from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fetch_add, load_acquire, load_relaxed
 from numba_ep.jit.records import NULL
@@ -26,6 +31,10 @@ from numba_ep.state.rankmaps import finish_rank_map, new_rank_map, release_rank_
 
 _FREE, _ABORT = call("Free"), call("Abort")
 _abort = libmpi.function("Abort")
+#: What `flush_output` calls.
+OUTPUTS = [lambda: sys.stdout.flush(), lambda: sys.stderr.flush()]
+#: How long mpiexec gets to pass on what has been printed.
+_OUTPUT_SECONDS = 0.1
 _PREDEFINED = problem(
     MPI.ERR_COMM,
     "COMM_WORLD, COMM_SELF and a team's first communicator cannot be freed",
@@ -104,8 +113,23 @@ def free_comm(word: int, if_possible: bool) -> None:
         fail(comm, _PREDEFINED)
 
 
+def flush_output() -> None:
+    """Get what has been printed to the job's log, before the job is ended."""
+    for flush in OUTPUTS:
+        with contextlib.suppress(Exception):  # a stream may be closed or missing
+            flush()
+    time.sleep(_OUTPUT_SECONDS)
+
+
+@callback
+def _before_abort() -> int:
+    flush_output()
+    return 0
+
+
 @native
 def abort(word: int, code: int) -> None:
     """`Abort`."""
     comm = enter(word, _ABORT)
+    _before_abort()
     check_mpi(comm, _abort(comm.handle if comm.is_passthrough else HANDLES.comm_world, code))

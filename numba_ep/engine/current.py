@@ -47,6 +47,12 @@ def take_endpoint(word: int, index: int) -> int:
 
 
 @native
+def set_current(word: int) -> None:
+    """Make the endpoint of a communicator this thread's current one; 0 is none."""
+    set_thread_value(PROCESS.current_key, word)
+
+
+@native
 def current_word() -> int:
     """Return the communicator of the current endpoint, or 0."""
     word = get_thread_value(PROCESS.current_key)

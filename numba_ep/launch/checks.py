@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mpi4py import MPI
 
+from numba_ep.launch.placement import usable_cores
 from numba_ep.launch.settings import refuse
 
 #: For each launcher, the variables with the number of processes in the job and on this machine.
@@ -59,7 +60,7 @@ def _permitted_cores() -> int:
 
 
 def _narrow_binding(count: int | None) -> str | None:
-    bound = len(os.sched_getaffinity(0))
+    bound = len(usable_cores())
     if bound == os.cpu_count() or (count is not None and count <= bound):
         return None
     processes = max(1, *(_number(variable) for _, variable in _LAUNCHERS.values()))
@@ -87,8 +88,10 @@ def check_launcher() -> None:
         raise refuse(problem)
 
 
-def check_binding(count: int) -> None:
-    """Warn of a binding that only makes the program slow."""
+def check_binding(count: int | None) -> None:
+    """Warn of a binding that only makes the program slow, or that lowers the default count."""
+    if count is None and not any(_number(variable) for _, variable in _LAUNCHERS.values()):
+        return  # no launcher bound the process, so the user did
     if problem := _narrow_binding(count):
         level, frame = 1, sys._getframe()
         while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):

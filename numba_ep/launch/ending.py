@@ -16,13 +16,12 @@ from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
 from numba_ep import errors
+from numba_ep.communicators.lifetime import flush_output
 from numba_ep.tracing import spools
 
 _GRACE_SECONDS = 2.0
 #: How long the other processes get to print their part of a deadlock.
 _REPORTING_SECONDS = 1.0
-#: How long mpiexec gets to pass on what has been printed.
-_OUTPUT_SECONDS = 0.1
 _MAPS = Path("/proc/self/maps")
 _errors: list[BaseException] = []
 
@@ -47,9 +46,9 @@ def _show_error() -> None:
     error = original(_errors)
     if error is not getattr(sys, "last_value", None):  # which Python has printed
         sys.stderr.write("".join(traceback.format_exception(error)))
-    sys.stdout.flush()
-    sys.stderr.flush()
-    time.sleep(_REPORTING_SECONDS if isinstance(error, errors.DeadlockError) else _OUTPUT_SECONDS)
+    flush_output()
+    if isinstance(error, errors.DeadlockError):
+        time.sleep(_REPORTING_SECONDS)
 
 
 def _abort() -> None:

@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from numba_ep import errors
 from numba_ep.launch.ending import end_job, original
+from numba_ep.launch.threads import RankThread, Threads
 from numba_ep.state.endpoints import Team
 from numba_ep.supervision import diagnosis
 from numba_ep.supervision.crews import Crew, Shift, set_shift
@@ -23,6 +24,7 @@ from numba_ep.supervision.failure import CALLER, fail_team
 _PATIENCE_SECONDS = 0.3
 #: How long an exception is kept quiet while endpoints that make no call hold up its caller.
 _SILENCE_SECONDS = 5.0
+_END = -1
 
 
 def note_rank(error: BaseException, rank: int) -> None:
@@ -35,79 +37,101 @@ def note_rank(error: BaseException, rank: int) -> None:
 class _Running:
     """One call of `run`. Its threads keep it alive, also those that Ctrl-C leaves behind."""
 
-    def __init__(self, team: Team, work: Callable[[int], Any]) -> None:
-        self.team, self.work = team, work
-        self.run = diagnosis.Run(set(range(team.count)))
-        self.results: list[Any] = [None] * team.count
+    def __init__(self, runner: Runner, work: Callable[[int], Any]) -> None:
+        self.team, self.shifts, self.crew = runner.team, runner.shifts, runner.crew
+        self.work, count = work, len(runner.shifts)
+        self.run = diagnosis.Run(set(range(count)))
+        self.legacy: Any = None
+        self.results: list[Any] = [None] * count
         self.failures: list[BaseException] = []
-        self.over = threading.Event()
-        self._memory = np.zeros(Crew.SIZE + team.count * Shift.SIZE, np.uint8)
-        self._crew = Crew(self._memory.ctypes.data)
+        #: An entry for each endpoint that has not begun, and for the end. Whoever pops one has it.
+        self._duties = dict.fromkeys((*range(count), _END), True)
+        self._over = threading.Lock()
+        self._over.acquire()
 
     def fail(self, error: BaseException, rank: int) -> None:
         self.failures.append(error)
         if self.team.processes > 1:
             end_job(error)
-        self._crew.failed.value = self._crew.failed.value or rank + 1
+        self.crew.failed.value = self.crew.failed.value or rank + 1
         fail_team(self.team, rank)
 
     def leave(self, index: int) -> None:
         self.run.live.discard(index)
-        if not self.run.live and not self.over.is_set():
-            if diagnosis.RUNNING.get(self.team) is self.run:
-                diagnosis.RUNNING.pop(self.team, None)
-            self.over.set()
+        if not self.run.live and self._duties.pop(_END, False):
+            del diagnosis.RUNNING[self.team], self.work
+            self._over.release()
 
-    def endpoint(self, index: int) -> None:
-        shift = Shift(self._crew.address + Crew.SIZE)[index]
-        shift.crew = self._crew
+    def endpoint(self, thread: RankThread) -> None:
+        index = thread.index
+        if not self._duties.pop(index, False):
+            return
         try:
-            set_shift(shift)
-            self.results[index] = self.work(index)
+            set_shift(self.shifts[index])
+            self.results[index] = thread.call(self.legacy, self.work)
         except BaseException as error:
             note_rank(error, self.team.endpoints[index].id)
             self.fail(error, self.team.endpoints[index].id)
         finally:
-            set_shift(Shift(0))
             self.leave(index)
 
     def wait(self) -> None:
         self.run.caller = threading.get_ident()
         while not self.failures:
-            if self.over.wait(0.1):  # a signal that another thread caught wakes nobody
+            if self._over.acquire(True, 0.1):  # a signal that another thread caught wakes nobody
                 return
         speak_at = time.monotonic() + _SILENCE_SECONDS
-        while not self.over.wait(0.1):
+        while not self._over.acquire(True, 0.1):
             if time.monotonic() > speak_at:
                 speak_at = float("inf")
                 trace = "".join(traceback.format_exception(original(self.failures)))
                 late = sorted(self.run.live.copy())
                 sys.stderr.write(f"{trace}numba_ep: run still waits for its endpoints {late}\n")
 
+    def abandon(self, error: BaseException) -> None:
+        """After an exception of the caller's, begin no endpoint, and give the others a moment."""
+        self.fail(error, CALLER)
+        for index in range(len(self.shifts)):
+            if self._duties.pop(index, False):
+                self.leave(index)
+        if self.run.live:
+            self._over.acquire(True, _PATIENCE_SECONDS)
 
-def run_endpoints(team: Team, work: Callable[[int], Any]) -> list[Any]:
-    """Return `work(index)` for each local endpoint, or raise the first exception."""
-    running = _Running(team, work)
-    threads = [
-        threading.Thread(target=running.endpoint, args=(i,), name=f"endpoint {i}", daemon=True)
-        for i in range(team.count)
-    ]
-    if diagnosis.RUNNING.setdefault(team, running.run) is not running.run:
-        raise errors.Exception(MPI.ERR_OTHER, "Team.run: the team's endpoints are running already")
-    try:
-        running.leave(-1)
-        for thread in threads:
-            thread.start()
-        running.wait()
-    except BaseException as error:
-        running.fail(error, CALLER)
-        for index, thread in enumerate(threads):
-            if thread.ident is None:
-                running.leave(index)
-        running.over.wait(_PATIENCE_SECONDS)
-        raise
-    for thread in threads:
-        thread.join()
-    if running.failures:
-        raise original(running.failures)
-    return running.results
+
+class Runner:
+    """Runs functions on a team's endpoints in this process."""
+
+    def __init__(self, team: Team) -> None:
+        self.team, self.threads = team, Threads(team)
+        self._memory = np.zeros(Crew.SIZE + team.count * Shift.SIZE, np.uint8)
+        self.crew = Crew(self._memory.ctypes.data)
+        self.shifts = [Shift(self.crew.address + Crew.SIZE)[index] for index in range(team.count)]
+        for shift in self.shifts:
+            shift.crew = self.crew
+        self._blank = memoryview(self._memory)[: Crew.SIZE], bytes(Crew.SIZE)
+
+    def run(self, work: Callable[[int], Any]) -> list[Any]:
+        """Return `work(index)` for each local endpoint, or raise the first exception."""
+        if not self.shifts:
+            return []
+        running, threads = _Running(self, work), self.threads
+        if diagnosis.RUNNING.setdefault(self.team, running.run) is not running.run:
+            raise errors.Exception(
+                MPI.ERR_OTHER, "Team.run: the team's endpoints are running already"
+            )
+        try:
+            crew, zeros = self._blank
+            crew[:] = zeros
+            threads.start()
+            running.legacy = threads.legacy()
+            for thread in threads.all:
+                thread.jobs.put(running.endpoint)
+            running.wait()
+        except BaseException as error:
+            running.abandon(error)
+            raise
+        threads.hand_back()
+        if running.failures:
+            raise original(running.failures)
+        results, running.results = running.results, []  # a thread may not have let go of it yet
+        return results

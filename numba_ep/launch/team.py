@@ -20,9 +20,9 @@ from numba_ep.interface.comm import Intracomm
 from numba_ep.jit import hooks, layers, sequences
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
 from numba_ep.kernels.elements import load_datatypes
-from numba_ep.launch import checks, loops, settings
+from numba_ep.launch import checks, finalizing, loops, settings
 from numba_ep.launch.ending import end_job
-from numba_ep.launch.running import run_endpoints
+from numba_ep.launch.running import Runner
 from numba_ep.launch.wiring import Wiring
 from numba_ep.supervision import census, crews, diagnosis
 from numba_ep.supervision.failure import CALLER, ENDED, fail_team
@@ -32,6 +32,7 @@ from numba_ep.windows.release import drop_all_windows
 _FREE = errors.call("Team.Free")
 #: The teams that have not been freed, by handle, oldest first.
 _wirings: dict[int, Wiring] = {}
+_runners: dict[int, Runner] = {}
 
 
 class Team(Handle):
@@ -63,8 +64,9 @@ class Team(Handle):
 
     def run(self, fn: Callable[..., Any], *args: Any) -> list[Any]:
         """Call `fn(team[i], *args)` on one thread for each endpoint, and return the results."""
-        len(self)  # refuses a team that has been freed
-        return run_endpoints(_wirings[self._word].team, lambda index: fn(self[index], *args))
+        if self._word not in _runners:
+            len(self)  # refuses a team that has been freed
+        return _runners[self._word].run(lambda index: fn(self[index], *args))
 
     def Free(self) -> None:
         """End the team, with all its communicators, requests and windows. It is collective."""
@@ -86,6 +88,7 @@ class Team(Handle):
             return
         if team in diagnosis.RUNNING:  # Ctrl-C has left threads behind, which use it
             return
+        _runners.pop(self._word).threads.stop()
         stop_team(team)
         census.let_calls_end()
         spools.close_tracks(team)
@@ -161,12 +164,13 @@ def create_endpoints(
         wishes = settings.read(count, progress_thread, timeout)
         if parent == MPI.COMM_WORLD:
             checks.check_launcher()
-        checks.check_binding(wishes.endpoints or 0)
+        checks.check_binding(wishes.endpoints)
         spools.join_job()
     except (errors.Exception, RuntimeWarning) as error:
         wishes = error  # which every process will raise
     wiring = Wiring(MPI.Intracomm(parent), wishes)
-    _wirings[wiring.team.word] = wiring
+    _wirings[wiring.team.word], _runners[wiring.team.word] = wiring, Runner(wiring.team)
+    finalizing.precede_library(_free_remaining)
     diagnosis.watch(wiring.team, wiring.rounds)
     crews.count_interrupts()
     make_first_comms(wiring.team)

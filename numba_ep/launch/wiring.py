@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import mmap
 import os
@@ -19,7 +20,7 @@ from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import SECOND
 from numba_ep.kernels.tags import encode_tag
 from numba_ep.launch.ending import unlink_library_memory
-from numba_ep.launch.placement import fair_share, is_crowded
+from numba_ep.launch.placement import allowance, fair_share, is_crowded
 from numba_ep.launch.settings import Settings, refuse
 from numba_ep.state.endpoints import PROCESS, Endpoint, Peer, Team, endpoints_of
 from numba_ep.state.inboxes import Inbox
@@ -28,6 +29,9 @@ from numba_ep.supervision.rounds import Rounds
 _MOST_LANES = 16
 _PEER = np.dtype([("inbox", np.int64), ("process", np.int32), ("index", np.int32)])
 _ALIGNMENT = 128
+_SHARED_FILES = "/dev/shm"
+#: What the MPI library may yet need there for each process. Its files grow as they are used.
+_LIBRARY_ROOM = 4 << 20
 
 
 def await_library(request: MPI.Request | Rounds) -> None:
@@ -41,6 +45,24 @@ def await_library(request: MPI.Request | Rounds) -> None:
 
 def _aligned(address: int) -> int:
     return address + -address % _ALIGNMENT
+
+
+def _has_room(nbytes: int) -> bool:
+    """Tell whether shared memory has that room. The library gives more, and a store then kills."""
+    try:
+        system = os.statvfs(_SHARED_FILES)
+    except OSError:  # so the library uses something else
+        return True
+    return not system.f_blocks or nbytes <= system.f_bavail * system.f_frsize
+
+
+def _clear(memory: Any) -> bool:
+    """Zero shared memory through the kernel, which reports a lack of room as an error."""
+    rest = memoryview(memory)
+    with open("/dev/zero", "rb", buffering=0) as zeros, contextlib.suppress(OSError):
+        while rest:
+            rest = rest[zeros.readinto(rest) :]
+    return not rest
 
 
 class Wiring:
@@ -82,13 +104,17 @@ class Wiring:
         def from_all(comm: Any, value: Any) -> list[Any]:
             return comm.allgather(value) if machine else [value]
 
-        cores = frozenset(os.sched_getaffinity(0))
+        cores = allowance()
         neighbours, their_cores = zip(*from_all(machine, (parent.rank, cores)))
         count = fair_share(cores, their_cores) if settings.endpoints is None else settings.endpoints
         counts = from_all(parent, count)
         if not sum(counts):
             raise refuse("a team needs at least one endpoint, but every count is 0")
-        near = neighbours if share else (parent.rank,)
+        bases = None
+        if share and len(neighbours) > 1:
+            bases = self._share_inboxes(machine, count, sum(counts[each] for each in neighbours))
+        near = neighbours if bases else (parent.rank,)
+        inboxes = dict(zip(near, bases or [self._zeroed(count * Inbox.SIZE)]))
         if len(near) < parent.size:
             self._open_lanes(parent, max(counts))
         if machine:
@@ -97,8 +123,7 @@ class Wiring:
         peers = np.zeros(firsts[-1], _PEER)
         peers["process"] = np.repeat(np.arange(parent.size), counts)
         peers["index"] = np.arange(len(peers)) - np.array(firsts)[peers["process"]]
-        bases = dict(zip(near, self._map_inboxes(machine if len(near) > 1 else None, count)))
-        for process, base in bases.items():
+        for process, base in inboxes.items():
             rows = peers[firsts[process] : firsts[process + 1]]
             rows["inbox"] = base + Inbox.SIZE * np.arange(len(rows))
 
@@ -114,7 +139,7 @@ class Wiring:
         team.progress_thread = -1 if settings.progress_thread is None else settings.progress_thread
         self.rounds = Rounds(team, self._watch) if self._watch else None
         crowded = is_crowded(cores, [(c, counts[p]) for p, c in zip(neighbours, their_cores)])
-        open_team(team, firsts[parent.rank], Inbox(bases[parent.rank]), 0 if crowded else SPINS)
+        open_team(team, firsts[parent.rank], Inbox(inboxes[parent.rank]), 0 if crowded else SPINS)
 
     def _open_lanes(self, parent: MPI.Intracomm, most: int) -> None:
         if parent.allreduce(MPI.Query_thread() < MPI.THREAD_MULTIPLE):
@@ -127,13 +152,18 @@ class Wiring:
             raise refuse(f"this MPI library's tags cannot tell {most} endpoints of a process apart")
         self._lanes = [parent.Dup() for _ in range(min(most, _MOST_LANES))]
 
-    def _map_inboxes(self, machine: MPI.Intracomm | None, count: int) -> list[int]:
-        """Return where the zeroed inboxes of each process that shares memory with this one are."""
-        if machine is None:
-            return [self._zeroed(count * Inbox.SIZE)]
-        self._window = MPI.Win.Allocate_shared(count * Inbox.SIZE + _ALIGNMENT, 1, comm=machine)
-        np.frombuffer(self._window.tomemory(), np.uint8).fill(0)
-        machine.Barrier()
+    def _share_inboxes(self, machine: MPI.Intracomm, count: int, total: int) -> list[int] | None:
+        """Return where each process of the machine has its inboxes, or None if they cannot."""
+        if machine.allreduce(not _has_room(total * Inbox.SIZE + machine.size * _LIBRARY_ROOM)):
+            return None
+        with contextlib.suppress(MPI.Exception):  # not every one-sided component has these windows
+            self._window = MPI.Win.Allocate_shared(count * Inbox.SIZE + _ALIGNMENT, 1, comm=machine)
+        if machine.allreduce(not self._window):
+            self._window = MPI.WIN_NULL  # to free it would take all the processes
+        elif machine.allreduce(not _clear(self._window.tomemory())):
+            self._window.Free()
+        if not self._window:
+            return None
         return [
             _aligned(self._window.Shared_query(rank)[0].address) for rank in range(machine.size)
         ]
