@@ -59,11 +59,11 @@ def _facts() -> list[tuple[str, str]]:
 
 def show() -> None:
     """Show the versions, each process's cores and endpoints, and what is wrong with the launch."""
-    world, cores = MPI.COMM_WORLD, frozenset(os.sched_getaffinity(0))
+    world, mine = MPI.COMM_WORLD, allowance()
     machine = world.Split_type(MPI.COMM_TYPE_SHARED)
-    count = fair_share(cores, machine.allgather(cores))
+    count = fair_share(mine, machine.allgather(mine))
     machine.Free()
-    rows = world.gather((world.rank, MPI.Get_processor_name(), _ranges(cores), count))
+    rows = world.gather((world.rank, MPI.Get_processor_name(), _ranges(mine.cores), count))
     problems = world.gather(launch_problems())
     if rows is None or problems is None:
         return

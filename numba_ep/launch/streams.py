@@ -133,7 +133,9 @@ def _taking_turns(plain: Any) -> Any:
     members = {"lock": _turns, "state": property(get_state, set_state), "plain": plain}
     members |= {"_legacy_seeding": seed, "__reduce__": reduce}
     generator = type(plain.__name__, (plain,), members)(0)
-    generator.memory = memory_at(generator.ctypes.state_address, _TWISTER_BYTES if is_twister else 1)
+    generator.memory = memory_at(
+        generator.ctypes.state_address, _TWISTER_BYTES if is_twister else 1
+    )
     return generator
 
 

@@ -26,7 +26,7 @@ from numba_ep.launch.running import Runner
 from numba_ep.launch.wiring import Wiring
 from numba_ep.supervision import census, crews, diagnosis
 from numba_ep.supervision.failure import CALLER, ENDED, fail_team
-from numba_ep.tracing import spools
+from numba_ep.tracing import spools, stand_ins
 from numba_ep.windows.release import drop_all_windows
 
 _FREE = errors.call("Team.Free")
@@ -51,6 +51,14 @@ class Team(Handle):
 
     def __iter__(self) -> Iterator[Intracomm]:
         return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self._word not in _runners:
+            return "<Team, freed>"
+        team = _runners[self._word].team
+        first = team.endpoints[0].id if team.count else 0
+        ranks = f", ranks {first} to {first + team.count - 1}" if team.count else ""
+        return f"<Team of {team.size} ranks: {team.count} in this process{ranks}>"
 
     def __enter__(self) -> Self:
         return self
@@ -165,6 +173,7 @@ def create_endpoints(
         if parent == MPI.COMM_WORLD:
             checks.check_launcher()
         checks.check_binding(wishes.endpoints)
+        stand_ins.install()
         spools.join_job()
     except (errors.Exception, RuntimeWarning) as error:
         wishes = error  # which every process will raise

@@ -95,7 +95,9 @@ def a_ranks_generators_can_be_saved_and_restored():
     plain = np.random.get_bit_generator()
     np.random.set_bit_generator(np.random.PCG64(0))
     expected = [np.random.seed(rank) or randn() for rank in range(2)]
-    assert ep.run(lambda c: np.random.seed(c.rank) or c.Barrier() or randn(), endpoints=2) == expected
+    assert (
+        ep.run(lambda c: np.random.seed(c.rank) or c.Barrier() or randn(), endpoints=2) == expected
+    )
     np.random.set_bit_generator(plain)
 
 
