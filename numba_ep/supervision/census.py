@@ -57,6 +57,8 @@ def _cpu_seconds(task: int) -> float:
 
 
 def _is_bystander(frame: FrameType | None) -> bool:
+    if frame and frame.f_code.co_qualname == "RankThread.run":  # which waits for a job
+        return True
     outermost = ""
     while frame:
         module = frame.f_globals.get("__name__") or ""
