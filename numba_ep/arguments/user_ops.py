@@ -7,7 +7,8 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import libmpi
-from numba_ep.buffers.buffer import SPECIFIED, Buffer, agree, narrow
+from numba_ep.buffers.buffer import SPECIFIED, Buffer, agree, element_size, narrow
+from numba_ep.buffers.datatypes import LIBRARY_TYPES, datatype_of, datatype_word
 from numba_ep.buffers.spans import pack, unpack
 from numba_ep.errors import BadValue, Site, call, fail, fail_call, problem
 from numba_ep.jit.bridge import share_object
@@ -15,7 +16,6 @@ from numba_ep.jit.callbacks import callback, object_at
 from numba_ep.jit.native import call_native, function_address, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.system import allocate, free, release_meminfo
-from numba_ep.kernels.elements import LIBRARY_TYPES, datatype_of, datatype_word
 from numba_ep.kernels.operations import NULL_OP, Reduction, combine, set_predefined
 from numba_ep.kernels.reductions import OPERATION_CODES
 from numba_ep.state.pools import CAPACITY, find, find_short, give_back, new_pool, take
@@ -166,7 +166,7 @@ def set_user_reduction(reduction: Reduction, site: Site, word: int, buffer: Buff
 def set_reduction(reduction: Reduction, site: Site, word: int, buffer: Buffer) -> None:
     """Describe any operation on a buffer's items. Hold no lock."""
     if word < OPERATION_CODES:
-        set_predefined(reduction, site, word, buffer.element, buffer.itemsize)
+        set_predefined(reduction, site, word, buffer.element, element_size(buffer))
     else:
         set_user_reduction(reduction, site, word, buffer)
 

@@ -7,69 +7,99 @@ from typing import Any
 from mpi4py import MPI
 from numba import types
 
-from numba_ep.buffers.buffer import (
-    ABSENT,
-    IN_PLACE,
-    IS_NONE,
-    READ_ONLY,
-    SPECIFIED,
-    Buffer,
-    Words,
-    set_axes,
-    set_datatype,
+from numba_ep.buffers.buffer import AT_BOTTOM, IN_PLACE, IS_NONE, READ_ONLY, Buffer, Words, set_axes
+from numba_ep.buffers.datatypes import datatype_of, datatype_word, is_predefined
+from numba_ep.buffers.from_python import buffer_from_python
+from numba_ep.buffers.python_sequences import words_from_python
+from numba_ep.buffers.specifications import (
+    DATATYPE,
+    DATATYPES,
+    NOTHING,
+    NUMBER,
+    NUMBERS,
+    PAIR,
+    TUPLE,
+    Specification,
+    specify,
 )
-from numba_ep.buffers.from_python import buffer_from_python, words_from_python
 from numba_ep.jit.handles import new_word_type
 from numba_ep.jit.marshal import Fields, TypingError, Value, dtype_of, is_sequence, plain
 from numba_ep.jit.native import MARSHALLERS
-from numba_ep.kernels.elements import UINT8, datatype_of, datatype_word, element_of, signature_of
+from numba_ep.kernels.elements import UINT8, element_of, signature_of
 
 datatype_type = new_word_type(
-    "Datatype", (MPI.Datatype,), datatype_word, datatype_of, is_stable=lambda word: True
+    "Datatype", (MPI.Datatype,), datatype_word, datatype_of, is_stable=is_predefined
 )
 in_place_type = new_word_type(
     "InPlace", (type(MPI.IN_PLACE),), lambda value: 0, lambda word: MPI.IN_PLACE
 )
-
-
-def _split(parts: list[Any], kind_of: Any, items_of: Any) -> list[Any]:
-    """Return the data, the counts, the displacements and the datatype; None where not given."""
-    if len(parts) == 4:
-        return parts
-    data, counts, datatype = (*parts, None)[:3]
-    kind = plain(kind_of(counts))
-    if len(parts) == 2 and kind == datatype_type:
-        return [data, None, None, counts]
-    if isinstance(kind, types.BaseTuple) and len(kind) == 2:
-        return [data, *items_of(counts), datatype]
-    return [data, counts, None, datatype]
+bottom_type = new_word_type("Bottom", (type(MPI.BOTTOM),), lambda value: 0, lambda word: MPI.BOTTOM)
+_FLAGS = {types.none: IS_NONE, in_place_type: IN_PLACE, bottom_type: AT_BOTTOM}
+_SCALARS = types.Number | types.Boolean | types.NPDatetime | types.NPTimedelta
+_ITEM_NAMES = "second", "third", "fourth"
 
 
 def _is_data(kind: Any) -> bool:
-    return isinstance(kind, types.Array) or kind in (types.none, in_place_type)
+    return isinstance(kind, types.Array | _SCALARS) or kind in _FLAGS
 
 
-def _is_numbers(kind: Any) -> bool:
-    return kind == types.none or isinstance(kind, types.Integer) or is_sequence(kind)
+def _is_list_of_sequences(kind: Any) -> bool:
+    """Numba gives `[a, b]` a length only at run time if both have one type."""
+    return isinstance(kind, types.List) and _kind_of_item(kind.dtype, False) in (NUMBERS, TUPLE)
+
+
+def _holds_datatypes(kind: Any) -> bool:
+    items = list(kind) if isinstance(kind, types.BaseTuple) else [kind.dtype]
+    return bool(items) and all(item == datatype_type for item in items)
+
+
+def _kind_of_item(kind: Any, may_be_pair: bool) -> int | None:
+    """Return what an item of a specification is, or None if it cannot be one."""
+    if kind == types.none:
+        return NOTHING
+    if kind == datatype_type:
+        return DATATYPE
+    if isinstance(kind, types.Integer):
+        return NUMBER
+    is_tuple = isinstance(kind, types.BaseTuple)
+    if is_sequence(kind):
+        if _holds_datatypes(kind):
+            return DATATYPES
+        if all(isinstance(item, types.Integer) for item in (kind if is_tuple else [kind.dtype])):
+            return TUPLE if is_tuple else NUMBERS
+    if may_be_pair and is_tuple and len(kind) == 2:
+        halves = {_kind_of_item(plain(half), False) for half in kind}
+        return PAIR if halves <= {NOTHING, NUMBER, NUMBERS, TUPLE} else None
+    return PAIR if may_be_pair and _is_list_of_sequences(kind) else None
+
+
+def _fault_in(spec: Any) -> str | None:
+    """Say what is wrong with a specification of this type, if anything."""
+    if _is_data(spec):
+        return None
+    if _is_list_of_sequences(spec) and isinstance(spec.dtype, types.Array):
+        return None
+    if not isinstance(spec, types.BaseTuple):
+        return "a buffer is an array, a scalar to send, None, IN_PLACE, or [array, count, datatype]"
+    if not 2 <= len(spec) <= 4:
+        return "a buffer specification has 2 to 4 items, as in [array, count, datatype]"
+    data, *items = map(plain, spec)
+    kinds = [_kind_of_item(item, not i and len(spec) < 4) for i, item in enumerate(items)]
+    if not _is_data(data):
+        return "a buffer specification starts with an array, as in [array, count, datatype]"
+    if kinds[-1] is None or (len(spec) > 2 and kinds[-1] not in (NOTHING, DATATYPE, DATATYPES)):
+        return "a buffer specification ends with a datatype such as MPI.DOUBLE"
+    if any(kind in (None, DATATYPE, DATATYPES) for kind in kinds[:-1]):
+        return "the counts and displacements of a buffer specification are integers"
+    return None
 
 
 class _BufferMarshaller:
     from_python = staticmethod(buffer_from_python)
 
     def check(self, kind: Any) -> None:
-        spec = plain(kind)
-        if isinstance(spec, types.BaseTuple) and 2 <= len(spec) <= 4:
-            parts = _split(list(spec), lambda part: part, lambda part: list(plain(part)))
-            data, counts, displacements, datatype = (
-                types.none if part is None else plain(part) for part in parts
-            )
-            if _is_numbers(counts) and _is_numbers(displacements):
-                spec = data if datatype in (types.none, datatype_type) else spec
-        if not _is_data(spec):
-            raise TypingError(
-                "a buffer is an array, None, IN_PLACE, or a tuple like (array, count, datatype), "
-                f"not {kind}"
-            )
+        if fault := _fault_in(plain(kind)):
+            raise TypingError(f"{fault}; this one is {kind}")
 
     def emit(self, *source: Any) -> Any:
         value = Value(*source)
@@ -77,44 +107,61 @@ class _BufferMarshaller:
         buffer.set(data=0, nbytes=0, layout=0, start=0, owner=0, signature=0)
         buffer.set(flags=IS_NONE, itemsize=1, element=UINT8)
         with value.unless_none() as spec:
-            if spec and isinstance(spec.kind, types.BaseTuple):
-                self._emit_specified(buffer, spec)
+            if spec and isinstance(spec.kind, types.List | types.BaseTuple):
+                _emit_specified(buffer, _parts_of(spec))
             elif spec:
-                self._emit_data(buffer, spec, 0)
+                _emit_data(buffer, spec)
         return buffer.pointer
 
-    def _emit_data(self, buffer: Fields, data: Value, flags: int) -> None:
-        kind = data.kind
-        if not isinstance(kind, types.Array):
-            buffer.set(flags=flags | IN_PLACE)
-            return
-        dtype, array = dtype_of(kind.dtype), data.array()
-        buffer.set(data=array["data"], owner=array["owner"], nbytes=array["nbytes"])
-        buffer.set(
-            itemsize=dtype.itemsize, element=element_of(dtype), signature=signature_of(dtype)
-        )
-        buffer.set(flags=flags | (0 if kind.mutable else READ_ONLY))
-        if kind.ndim > 1 or kind.layout == "A":
-            buffer.call(set_axes, kind.ndim, array["shape"], array["strides"])
 
-    def _emit_specified(self, buffer: Fields, spec: Value) -> None:
-        data, *numbers, datatype = _split(spec.items(), lambda part: part.kind, Value.items)
-        buffer.set(flags=SPECIFIED | IS_NONE, datatype=-1, count=ABSENT, displacement=ABSENT)
-        with data.unless_none() as present:
-            if present:
-                self._emit_data(buffer, present, SPECIFIED)
-        for name, given in zip(("count", "displacement"), numbers, strict=True):
-            buffer.part(f"{name}s").set(length=-1)
-            if given:
-                with given.unless_none() as present:
-                    if present and is_sequence(present.kind):
-                        _emit_words(buffer.part(f"{name}s"), present)
-                    elif present:
-                        buffer.set(**{name: present.word()})
-        if datatype:
-            with datatype.unless_none() as present:
-                if present:
-                    buffer.call(set_datatype, present.word())
+def _emit_data(buffer: Fields, data: Value) -> None:
+    kind = plain(data.kind)
+    if kind in _FLAGS:
+        buffer.set(flags=_FLAGS[kind])
+        return
+    is_array = isinstance(kind, types.Array)
+    dtype = dtype_of(kind.dtype if is_array else kind)
+    parts = data.array() if is_array else data.scalar()
+    buffer.set(data=parts["data"], owner=parts["owner"], nbytes=parts["nbytes"])
+    buffer.set(itemsize=dtype.itemsize, element=element_of(dtype), signature=signature_of(dtype))
+    buffer.set(flags=0 if is_array and kind.mutable else READ_ONLY)
+    if is_array and (kind.ndim > 1 or kind.layout == "A"):
+        buffer.call(set_axes, kind.ndim, parts["shape"], parts["strides"])
+
+
+def _parts_of(value: Value) -> list[Value]:
+    if isinstance(value.kind, types.List):
+        return value.pair("expected [array, counts], or (counts, displacements) before a datatype")
+    return value.items()
+
+
+def _emit_specified(buffer: Fields, parts: list[Value]) -> None:
+    data, *items = parts
+    with data.unless_none() as present:
+        if present:
+            _emit_data(buffer, present)
+    given = data.new(Specification)
+    for name, item in zip(_ITEM_NAMES, items, strict=False):
+        _emit_item(given, name, item, name == "second" and len(parts) < 4)
+    data.release_afterwards(buffer.call(specify, given, len(parts), 0))
+
+
+def _emit_item(given: Fields, name: str, value: Value, may_be_pair: bool = False) -> None:
+    item = given.part(name)
+    item.set(kind=NOTHING)
+    with value.unless_none() as present:
+        if not present:
+            return
+        kind = _kind_of_item(plain(present.kind), may_be_pair)
+        item.set(kind=kind)
+        if kind in (NUMBER, DATATYPE):
+            item.set(word=present.word())
+        elif kind != PAIR:
+            _emit_words(item, present)
+        else:
+            left, right = _parts_of(present)
+            _emit_item(given, "left", left)
+            _emit_item(given, "right", right)
 
 
 def _emit_words(words: Fields, sequence: Value) -> None:

@@ -23,11 +23,26 @@ class Axis(Record):
     stride: int
 
 
+class Block(Record):
+    """One run of an irregular cell."""
+
+    #: Its distance from the start of the cell, in memory.
+    offset: int
+    #: The bytes in it and in all the blocks before it.
+    end: int
+
+
 class Layout(Record):
-    """A strided view: contiguous runs of `unit` bytes, along axes that go from fast to slow."""
+    """Cells of `unit` bytes, along one or more axes that go from fast to slow.
+
+    A cell is one contiguous run, or else the `Block`s that follow this record in memory.
+    """
 
     unit: int
     depth: int
+    block_count: int
+    #: The meminfo that keeps a datatype's layout alive. A view's has none, and is copied instead.
+    owner: int
     axes: Annotated[Axis, Inline(MAX_AXES)]
 
 
@@ -42,6 +57,13 @@ class Span(Record):
     owner: int
     #: What the other side must agree on: see `kernels.elements`.
     signature: Int32
+
+
+class _Runs(Record):
+    data: int
+    size: int
+    count: int
+    stride: int
 
 
 class _Bounce(Record):
@@ -74,7 +96,22 @@ def set_part(part: Span, whole: Span, offset: int, nbytes: int) -> None:
 @native(inline=True)
 def is_scattered(span: Span) -> bool:
     """Tell whether a span is in runs too short for another core to prefetch."""
-    return span.layout.address != 0 and span.layout.unit < _SHORT_RUN_BYTES
+    layout = span.layout
+    return layout.address != 0 and layout.unit < _SHORT_RUN_BYTES * max(layout.block_count, 1)
+
+
+@native(inline=True)
+def layout_bytes(layout: Layout) -> int:
+    """Return the size of a layout with its blocks."""
+    return Layout.SIZE + layout.block_count * Block.SIZE
+
+
+@native
+def copy_layout(address: int, layout: Layout) -> Layout:
+    """Copy a layout into `layout_bytes` at an address. The copy is valid in any process."""
+    copy_bytes(address, layout.address, layout_bytes(layout))
+    Layout(address).owner = 0
+    return Layout(address)
 
 
 @native(inline=True)
@@ -85,15 +122,31 @@ def owner_of(span: Span) -> int:
     return span.owner
 
 
+@native
+def hold_layout(layout: Layout) -> Layout:
+    """Return an equal layout that lasts until `let_go_of_layout`."""
+    if not layout.owner:
+        return copy_layout(allocate(layout_bytes(layout)), layout)
+    fetch_add(Atomic(layout.owner), 1)
+    return layout
+
+
+@native
+def let_go_of_layout(layout: Layout) -> None:
+    """Undo `hold_layout`. It never runs Python code."""
+    if layout.owner:
+        release_meminfo(layout.owner)
+    else:
+        free(layout)
+
+
 @native(inline=True)
 def hold(span: Span) -> None:
     """Make a span outlast the call that described it, until `let_go`."""
     if owner_of(span):
         fetch_add(Atomic(span.owner), 1)  # a meminfo starts with its count of references
     if span.layout:
-        layout = allocate(Layout.SIZE)
-        copy_bytes(layout, span.layout.address, Layout.SIZE)
-        span.layout = Layout(layout)
+        span.layout = hold_layout(span.layout)
 
 
 @native(inline=True)
@@ -102,7 +155,7 @@ def let_go(span: Span) -> None:
     if span.owner:
         release_meminfo(span.owner)
     if span.layout:
-        free(span.layout)
+        let_go_of_layout(span.layout)
 
 
 @native(inline=True)
@@ -124,36 +177,122 @@ def _copy_runs(target: int, step: int, source: int, stride: int, count: int, uni
         _copy_fixed(target, step, source, stride, count, unit)
 
 
-@native
-def _locate(view: Span, run: int) -> int:
-    """Return the address of a view's run."""
+@native(inline=True)
+def _locate(view: Span, cell: int) -> int:
+    """Return the address of a view's cell."""
     address = view.data
-    for i in range(view.layout.depth):
+    last = view.layout.depth - 1
+    for i in range(last):
         axis = view.layout.axes[i]
-        address += run % axis.extent * axis.stride
-        run //= axis.extent
-    return address
+        outer = cell // axis.extent
+        address += (cell - outer * axis.extent) * axis.stride
+        cell = outer
+    return address + cell * view.layout.axes[last].stride
+
+
+@native
+def _block_at(layout: Layout, position: int) -> Block:
+    """Return the block in which a byte of a cell lies."""
+    blocks = Block(layout[1].address)
+    low = 0
+    high = layout.block_count - 1
+    while position and low < high:
+        middle = (low + high) >> 1
+        if blocks[middle].end > position:
+            high = middle
+        else:
+            low = middle + 1
+    return blocks[low]
+
+
+@native(inline=True)
+def _start_of(layout: Layout, block: Block) -> int:
+    return 0 if block.address == layout[1].address else block[-1].end
+
+
+@native(inline=True)
+def _find_runs(runs: _Runs, span: Span, offset: int) -> None:
+    """Find the equal, evenly spaced runs with which a view goes on from a byte."""
+    layout = span.layout
+    cell = (span.start + offset) // layout.unit
+    skip = span.start + offset - cell * layout.unit
+    runs.data = _locate(span, cell) + skip
+    runs.size = layout.unit - skip
+    runs.stride = layout.axes[0].stride
+    runs.count = 1
+    if layout.block_count:
+        block = _block_at(layout, skip)
+        runs.data += block.offset - _start_of(layout, block)
+        runs.size = block.end - skip
+    elif not skip:
+        runs.count = layout.axes[0].extent - cell % layout.axes[0].extent
+
+
+@native
+def address_at(span: Span, offset: int) -> int:
+    """Return the address of a span's byte."""
+    if not span.layout:
+        return span.data + offset
+    runs = uninitialised(_Runs)
+    _find_runs(runs, span, offset)
+    return runs.data
+
+
+@native
+def run_at(span: Span, offset: int) -> int:
+    """Return how many of a span's bytes, from `offset` on, follow each other in memory."""
+    if not span.layout:
+        return span.nbytes - offset
+    runs = uninitialised(_Runs)
+    _find_runs(runs, span, offset)
+    return min(runs.size, span.nbytes - offset)
+
+
+@native
+def _move_blocks(view: Span, offset: int, flat: int, nbytes: int, into_view: bool) -> None:
+    layout = view.layout
+    cell = (view.start + offset) // layout.unit
+    position = view.start + offset - cell * layout.unit
+    block = _block_at(layout, position)
+    skip = position - _start_of(layout, block)
+    base = _locate(view, cell)
+    row = layout.axes[0]
+    left_in_row = row.extent - cell % row.extent
+    end = flat + nbytes
+    while flat < end:
+        if position == layout.unit:
+            cell += 1
+            left_in_row -= 1
+            base = base + row.stride if left_in_row else _locate(view, cell)
+            left_in_row = left_in_row or row.extent
+            position = 0
+            block = Block(layout[1].address)
+        size = min(block.end - position, end - flat)
+        address = base + block.offset + skip
+        _copy_flat(address if into_view else flat, flat if into_view else address, size)
+        flat += size
+        position += size
+        skip = 0
+        block = block[1]
 
 
 @native
 def move_strided(view: Span, offset: int, flat: int, nbytes: int, into_view: bool) -> None:
-    """Copy between a strided view, from `offset` on, and contiguous memory."""
-    unit = view.layout.unit
-    row = view.layout.axes[0]
-    position = view.start + offset
-    end = flat + nbytes
-    while flat < end:
-        run = position // unit
-        skip = position - run * unit
-        address = _locate(view, run) + skip
-        size = min(unit - skip, end - flat)
-        count = 1 if size < unit else min(row.extent - run % row.extent, (end - flat) // unit)
+    """Copy between a span that has a layout, from `offset` on, and contiguous memory."""
+    if view.layout.block_count:
+        _move_blocks(view, offset, flat, nbytes, into_view)
+        return
+    runs = uninitialised(_Runs)
+    done = 0
+    while done < nbytes:
+        _find_runs(runs, view, offset + done)
+        size = min(runs.size, nbytes - done)
+        count = min(runs.count, (nbytes - done) // size)
         if into_view:
-            _copy_runs(address, row.stride, flat, size, count, size)
+            _copy_runs(runs.data, runs.stride, flat + done, size, count, size)
         else:
-            _copy_runs(flat, size, address, row.stride, count, size)
-        flat += count * size
-        position += count * size
+            _copy_runs(flat + done, size, runs.data, runs.stride, count, size)
+        done += count * size
 
 
 @native(inline=True)
@@ -182,6 +321,43 @@ def unpack(target: Span, offset: int, source: int, nbytes: int) -> None:
         _copy_flat(target.data + offset, source, nbytes)
 
 
+@native(inline=True)
+def _cut_runs(runs: _Runs, size: int) -> None:
+    """See the first of some runs as several shorter ones."""
+    if runs.size != size:
+        runs.count = runs.size // size
+        runs.stride = size
+
+
+@native
+def _copy_between_views(target: Span, at: int, source: Span, offset: int, nbytes: int) -> None:
+    to = uninitialised(_Runs)
+    of = uninitialised(_Runs)
+    done = 0
+    while done < nbytes:
+        _find_runs(to, target, at + done)
+        _find_runs(of, source, offset + done)
+        size = min(to.size, of.size, nbytes - done)
+        _cut_runs(to, size)
+        _cut_runs(of, size)
+        count = min(to.count, of.count, (nbytes - done) // size)
+        _copy_runs(to.data, to.stride, of.data, of.stride, count, size)
+        done += count * size
+
+
+@native(inline=True)
+def _runs_line_up(target: Span, at: int, source: Span, offset: int) -> bool:
+    """Tell whether each step of a direct copy moves enough to pay for finding its runs."""
+    if not is_scattered(target) and not is_scattered(source):
+        return True
+    if target.layout.block_count | source.layout.block_count:
+        return False
+    unit = target.layout.unit
+    if unit == source.layout.unit:
+        return (target.start + at - source.start - offset) % unit == 0
+    return max(unit, source.layout.unit) >= _SHORT_RUN_BYTES
+
+
 @native
 def copy_span(target: Span, at: int, source: Span, offset: int, nbytes: int) -> None:
     """Copy `nbytes` from `source` at `offset` to `target` at `at`."""
@@ -189,6 +365,8 @@ def copy_span(target: Span, at: int, source: Span, offset: int, nbytes: int) -> 
         pack(target.data + at, source, offset, nbytes)
     elif not source.layout:
         move_strided(target, at, source.data + offset, nbytes, True)
+    elif _runs_line_up(target, at, source, offset):
+        _copy_between_views(target, at, source, offset, nbytes)
     else:
         bounce = uninitialised(_Bounce).address
         done = 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import agree
+from numba_ep.buffers.buffer import agree, mismatch
 from numba_ep.buffers.spans import set_span, unpack
 from numba_ep.engine import matching, network
 from numba_ep.engine.copying import copy_from_sibling
@@ -60,7 +60,8 @@ def _examine(receive: Request) -> None:
         cell[0] = span.data = obtain(receive.endpoint, envelope.nbytes)
         cell[1] = span.nbytes = envelope.nbytes
     elif envelope.nbytes and not agree(envelope.signature, span.signature):
-        set_problem(receive, _MISMATCH, envelope.signature, span.signature, source)
+        trouble = mismatch(_MISMATCH, envelope.signature, span.signature)
+        set_problem(receive, trouble, envelope.signature, span.signature, source)
     elif envelope.nbytes > span.nbytes:
         set_problem(receive, _TRUNCATED, envelope.nbytes, span.nbytes, source)
     elif envelope.nbytes < span.nbytes and receive.flags & EXACT:

@@ -11,10 +11,10 @@ from numba.extending import overload
 
 from numba_ep import errors
 from numba_ep.buffers.buffer import ABSENT, Words
+from numba_ep.buffers.datatypes import datatype_word
 from numba_ep.buffers.from_compiled import datatype_type
 from numba_ep.jit.marshal import TypingError, is_sequence, plain
 from numba_ep.jit.native import native
-from numba_ep.kernels.elements import datatype_word
 
 _FORMS = "a target is None, a displacement, or (displacement, count, datatype) or a start of that"
 _NO_TARGET = 0, ABSENT, -1

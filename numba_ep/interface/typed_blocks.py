@@ -8,11 +8,11 @@ from mpi4py import MPI
 
 from numba_ep import errors
 from numba_ep.arguments import collective as calls
+from numba_ep.buffers.datatypes import datatype_word
 from numba_ep.collectives.entry import any_collective
 from numba_ep.interface.base import CommBase
 from numba_ep.interface.request import Prequest, Request, adopt
 from numba_ep.jit.handles import wrap
-from numba_ep.kernels.elements import datatype_word
 from numba_ep.state.requests import HELD, PERSISTENT
 
 

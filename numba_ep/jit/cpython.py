@@ -21,6 +21,9 @@ vectorcall = c_function("PyObject_Vectorcall", wide=True)
 #: `new_bytes(address or 0, size)`.
 new_bytes = c_function("PyBytes_FromStringAndSize", wide=True)
 bytes_data = c_function("PyBytes_AsString", wide=True)
+call_one = c_function("PyObject_CallOneArg", wide=True)
+is_subtype = c_function("PyType_IsSubtype")
+_new_tuple = c_function("PyTuple_New", wide=True)
 
 
 class PyObject(Record):
@@ -64,6 +67,16 @@ def sequence_items(sequence: int) -> Int64s:
     if PyObject(sequence).type == BUILTINS.list:
         return _Sequence(sequence).items
     return Int64s(sequence + _TUPLE_BYTES)
+
+
+@native(inline=True)
+def new_pair(first: int, second: int) -> int:
+    """Return a tuple that takes over two references, or 0."""
+    pair = _new_tuple(2)
+    if pair:
+        sequence_items(pair)[0] = first
+        sequence_items(pair)[1] = second
+    return pair
 
 
 @native(inline=True)

@@ -21,7 +21,6 @@ from numba.extending import (
     overload,
     overload_attribute,
     overload_classmethod,
-    overload_method,
     register_model,
     typeof_impl,
     unbox,
@@ -31,6 +30,7 @@ from numba_ep.jit import cache, hooks
 from numba_ep.jit.bridge import BRIDGE, WORD_OFFSET
 from numba_ep.jit.builtins import make_builtin
 from numba_ep.jit.cpython import PyObject
+from numba_ep.jit.literal_lists import overload_method_with_lists
 from numba_ep.jit.primitives import primitive
 from numba_ep.jit.records import POINTER, WORD, PointerType, load_field
 from numba_ep.jit.shapes import conversion
@@ -357,7 +357,7 @@ def _register(kind: Any, name: str, member: Any) -> None:
     elif isinstance(member, classmethod):
         overload_classmethod(type(kind), name, **options)(choose)
     else:
-        overload_method(type(kind), name, **options)(choose)
+        overload_method_with_lists(type(kind), name, choose, **options)
 
 
 def compile_methods(kind: Any, *classes: type) -> None:

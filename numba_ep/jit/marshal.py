@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
 from numba.core import cgutils, errors, types
 from numba.cpython import listobj
 from numba.np import numpy_support
@@ -14,8 +13,10 @@ from numba.np.arrayobj import populate_array
 
 from numba_ep.jit.cells import CellType, emit_cell_address
 from numba_ep.jit.handles import WordType
+from numba_ep.jit.native import Marshalling
 from numba_ep.jit.primitives import allocate_on_stack, as_word, primitive
 from numba_ep.jit.records import POINTER, WORD, PointerType, load_field, store_field
+from numba_ep.jit.system import allocate, allocate_owned, free_memory, owned_memory, release_owned
 
 TypingError = errors.TypingError
 
@@ -43,17 +44,44 @@ def is_sequence(kind: Any) -> bool:
 class Value:
     """A value of compiled code, while code that takes it apart is emitted."""
 
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any, heap: list[Any]) -> None:
+    def __init__(
+        self, context: Any, builder: Any, kind: Any, value: Any, call: Marshalling
+    ) -> None:
         self.context, self.builder, self.kind, self.value = context, builder, kind, value
-        self._heap = heap
+        self._call = call
 
     def _other(self, kind: Any, value: Any) -> Value:
-        return Value(self.context, self.builder, kind, value, self._heap)
+        return Value(self.context, self.builder, kind, value, self._call)
 
     def items(self) -> list[Value]:
         """Return the parts of a tuple."""
         values = cgutils.unpack_tuple(self.builder, self.value, len(self.kind))
         return [self._other(kind, value) for kind, value in zip(self.kind, values, strict=True)]
+
+    def pair(self, complaint: str) -> list[Value]:
+        """Return the items of a list, and emit a ValueError unless it has two."""
+        builder, context = self.builder, _counting(self.context)
+        instance = listobj.ListInstance(context, builder, self.kind, self.value)
+        with builder.if_then(builder.icmp_signed("!=", instance.size, WORD(2)), likely=False):
+            context.call_conv.return_user_exc(builder, ValueError, (complaint,))
+        return [self._other(self.kind.dtype, instance.getitem(WORD(index))) for index in (0, 1)]
+
+    def _afterwards(self, function: Any, word: Any) -> None:
+        builder = self.builder
+        with builder.goto_entry_block():
+            cell = cgutils.alloca_once(builder, WORD)  # 0 unless this branch runs
+        builder.store(word, cell)
+
+        def emit() -> None:
+            with builder.if_then(cgutils.is_not_null(builder, builder.load(cell)), likely=False):
+                function.emit(self.context, builder, builder.load(cell))
+                builder.store(WORD(0), cell)
+
+        self._call.clean_ups.append(emit)
+
+    def release_afterwards(self, meminfo: Any) -> None:
+        """Emit the release of a meminfo, or of 0, for when the call is over."""
+        self._afterwards(release_owned, meminfo)
 
     @contextmanager
     def unless_none(self) -> Iterator[Value | None]:
@@ -93,6 +121,20 @@ class Value:
             "strides": self._on_stack(cgutils.unpack_tuple(builder, parts.strides)),
         }
 
+    def scalar(self) -> dict[str, Any]:
+        """As `array`, for a copy of a scalar that lasts as long as the call needs it."""
+        context, builder, kind = self.context, self.builder, plain(self.kind)
+        value = context.cast(builder, self.value, self.kind, kind)
+        data = context.data_model_manager[kind].as_data(builder, value)
+        nbytes = context.get_abi_sizeof(data.type)
+        if not self._call.keeps:
+            return {"data": cgutils.alloca_once_value(builder, data), "owner": 0, "nbytes": nbytes}
+        owner = allocate_owned.emit(context, builder, WORD(nbytes))  # type: ignore[attr-defined]
+        self.release_afterwards(owner)
+        address = owned_memory.emit(context, builder, owner)  # type: ignore[attr-defined]
+        builder.store(data, builder.inttoptr(address, data.type.as_pointer()))
+        return {"data": address, "owner": owner, "nbytes": nbytes}
+
     def sequence(self) -> tuple[Any, Any]:
         """Emit the address and the length of this sequence, as an array of words."""
         context, builder, kind = _counting(self.context), self.builder, self.kind
@@ -111,16 +153,9 @@ class Value:
         context, builder = _counting(self.context), self.builder
         kind, item_kind = self.kind, self.kind.dtype
         length = context.compile_internal(builder, _length, types.int64(kind), [self.value])
-        malloc = ir.FunctionType(POINTER, [WORD])
-        memory = builder.call(
-            cgutils.get_or_insert_function(builder.module, malloc, "malloc"),
-            [builder.mul(length, WORD(8))],
-        )
-        with builder.goto_entry_block():
-            cell = cgutils.alloca_once(builder, POINTER)  # null unless this branch runs
-        builder.store(memory, cell)
-        self._heap.append(cell)
-        words = builder.bitcast(memory, WORD.as_pointer())
+        memory = allocate.emit(context, builder, builder.mul(length, WORD(8)))  # type: ignore[attr-defined]
+        self._afterwards(free_memory, memory)
+        words = builder.inttoptr(memory, WORD.as_pointer())
         with cgutils.for_range(builder, length) as loop:
             sig = item_kind(kind, types.int64)
             item = context.compile_internal(builder, _item, sig, [self.value, loop.index])
@@ -154,7 +189,7 @@ class Fields:
         """Emit stores of Python integers or emitted values."""
         builder = self._source.builder
         for name, value in values.items():
-            word = WORD(value) if isinstance(value, int) else as_word(builder, value)
+            word = self._word(value)
             if self._kind.record.layout()[0][name].record:
                 word = builder.inttoptr(word, POINTER)
             store_field(builder, self._kind, self.pointer, name, word)
@@ -165,11 +200,13 @@ class Fields:
         pointer = load_field(self._source.builder, self._kind, self.pointer, name)
         return Fields(self._source, PointerType(record), pointer)
 
-    def call(self, function: Any, *args: Any) -> None:
+    def call(self, function: Any, *args: Any) -> Any:
         """Emit `function(record, *args)`, for a native function."""
-        builder = self._source.builder
-        words = [WORD(arg) if isinstance(arg, int) else as_word(builder, arg) for arg in args]
-        function.emit(self._source.context, builder, self.pointer, *words)
+        values = [arg.pointer if isinstance(arg, Fields) else self._word(arg) for arg in args]
+        return function.emit(self._source.context, self._source.builder, self.pointer, *values)
+
+    def _word(self, value: Any) -> Any:
+        return WORD(value) if isinstance(value, int) else as_word(self._source.builder, value)
 
 
 def dtype_of(kind: Any) -> Any:

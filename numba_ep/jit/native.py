@@ -26,7 +26,6 @@ from numba_ep.jit import build, cache
 from numba_ep.jit.callbacks import register_callback
 from numba_ep.jit.primitives import as_word, primitive
 from numba_ep.jit.records import (
-    POINTER,
     WORD,
     PointerType,
     Record,
@@ -54,6 +53,15 @@ class Marshaller(typing.Protocol):
 
     def emit(self, *value: Any) -> Any:
         """Emit the record, given the arguments of a `marshal.Value`."""
+
+
+class Marshalling(typing.NamedTuple):
+    """What the marshallers of one call share."""
+
+    #: Whether the native may hold on to its buffers after it returns.
+    keeps: bool
+    #: Each emits something that has to follow the call, even one that raised.
+    clean_ups: list[Callable[[], None]]
 
 
 #: The marshaller of each record class that has one.
@@ -187,10 +195,10 @@ class Native(functools.partial):
         return result
 
     def _emit_call(self, context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        temporaries: list[Any] = []
+        call = Marshalling(self.keeps, [])
         values = [
             value if kind == wanted
-            else MARSHALLERS[hint].emit(context, builder, kind, value, temporaries)
+            else MARSHALLERS[hint].emit(context, builder, kind, value, call)
             for hint, wanted, kind, value in zip(
                 self.hints, self.signature.args, sig.args, args, strict=False
             )
@@ -198,14 +206,11 @@ class Native(functools.partial):
         omitted = list(inspect.signature(self.function).parameters.values())[len(values) :]
         values += [WORD(parameter.default) for parameter in omitted]
 
-        def free_temporaries() -> None:
-            kind = ir.FunctionType(ir.VoidType(), [POINTER])
-            free = cgutils.get_or_insert_function(builder.module, kind, "free")
-            for cell in temporaries:
-                builder.call(free, [builder.load(cell)])
-                builder.store(POINTER(None), cell)
+        def clean_up() -> None:
+            for emit in call.clean_ups:
+                emit()
 
-        return self.emit(context, builder, *values, after=free_temporaries)
+        return self.emit(context, builder, *values, after=clean_up)
 
 
 class _NativeType(types.Function):

@@ -129,6 +129,12 @@ def allocate_owned(size: int) -> int:
     return _checked(new_meminfo(size, 0))
 
 
+@native
+def release_owned(meminfo: int) -> None:
+    """`release_meminfo`, for users' code."""
+    release_meminfo(meminfo)
+
+
 @native(inline=True)
 def owned_memory(meminfo: int) -> int:
     """Return the address of a meminfo's memory, which is its fourth word."""

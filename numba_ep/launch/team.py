@@ -12,6 +12,7 @@ from mpi4py import MPI
 from numba.extending import overload
 
 from numba_ep import errors
+from numba_ep.buffers.datatypes import load_datatypes
 from numba_ep.communicators.lifetime import drop_all_comms, make_first_comms
 from numba_ep.engine import background
 from numba_ep.engine.current import require_current, take_endpoint, team_length
@@ -19,7 +20,6 @@ from numba_ep.engine.teams import close_team, stop_team
 from numba_ep.interface.comm import Intracomm
 from numba_ep.jit import hooks, layers, sequences
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
-from numba_ep.kernels.elements import load_datatypes
 from numba_ep.launch import checks, finalizing, loops, settings
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import Runner

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import without_padding
+from numba_ep.buffers.datatypes import existing_datatype
+from numba_ep.errors import Site, call
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Int64s
-from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
 from numba_ep.kernels.tags import decode_match, encode_match
 from numba_ep.libmpi import (
     ANY_SOURCE,
@@ -26,6 +27,7 @@ from numba_ep.state.requests import CANCELLED, POLLED, RECEIVE, REPORTS, Request
 
 _set_elements, _get_elements = map(libmpi.function, ("Status_set_elements_x", "Get_elements_x"))
 _set_cancelled, _test_cancelled = map(libmpi.function, ("Status_set_cancelled", "Test_cancelled"))
+_STATUS = call("Status")
 _type_size = libmpi.function("Type_size_x")
 
 
@@ -74,10 +76,18 @@ def report(request: Request, status: int) -> None:
 
 
 @native
+def _handle_of(datatype: int) -> int:
+    site = stack(Site)
+    site.call = _STATUS
+    site.rank = -1
+    return existing_datatype(site, datatype).handle
+
+
+@native
 def elements_in(status: int, datatype: int) -> int:
     """`Status.Get_elements`."""
     count = stack(Int64s)
-    _get_elements(status, LIBRARY_TYPES.handles[datatype & INDEX_MASK], count)
+    _get_elements(status, _handle_of(datatype), count)
     return count[0]
 
 
@@ -94,14 +104,16 @@ def count_in(status: int, datatype: int) -> int:
     """`Status.Get_count`."""
     nbytes = bytes_in(status)
     size = stack(Int64s)
-    _type_size(LIBRARY_TYPES.handles[datatype & INDEX_MASK], size)
-    return UNDEFINED if not size[0] or nbytes % size[0] else nbytes // size[0]
+    _type_size(_handle_of(datatype), size)
+    if not size[0]:
+        return UNDEFINED if nbytes else 0
+    return UNDEFINED if nbytes % size[0] else nbytes // size[0]
 
 
 @native
 def set_elements(status: int, datatype: int, count: int) -> None:
     """`Status.Set_elements`."""
-    _set_elements(status, LIBRARY_TYPES.handles[datatype & INDEX_MASK], count)
+    _set_elements(status, _handle_of(datatype), count)
 
 
 @native

@@ -12,13 +12,13 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
+from numba_ep.buffers.datatypes import load_datatypes
 from numba_ep.engine.comms import COMMS, blank_comm, find_comm, set_topology
 from numba_ep.engine.waiting import SPINS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.records import singleton
 from numba_ep.jit.system import free
-from numba_ep.kernels.elements import load_datatypes
 from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import Endpoint, Team
 from numba_ep.state.inboxes import Inbox

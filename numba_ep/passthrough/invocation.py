@@ -15,15 +15,15 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep import libmpi
-from numba_ep.buffers.buffer import IN_PLACE, SPECIFIED, Buffer
-from numba_ep.buffers.spans import Span, hold, let_go, pack, set_part, unpack
+from numba_ep.buffers.buffer import DERIVED, IN_PLACE, SPECIFIED, Buffer
+from numba_ep.buffers.datatypes import LIBRARY_TYPES
+from numba_ep.buffers.spans import Span, hold, let_go, owner_of, pack, set_part, unpack
 from numba_ep.engine.requests import new_request, pop, push, release, set_problem
 from numba_ep.errors import LIBRARY_ERROR, Site, check_mpi, fail, problem
 from numba_ep.jit.native import call_native, function_address, native
 from numba_ep.jit.primitives import stack, store_relaxed, zero_bytes
 from numba_ep.jit.records import INLINE, Int32s, Int64s, Record
 from numba_ep.jit.system import allocate, free
-from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
 from numba_ep.libmpi import HANDLES, Status
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.functions import Function, function_of
@@ -77,8 +77,8 @@ def begin(invocation: Invocation, site: Site, call: int) -> None:
 @native(inline=True)
 def datatype_of_buffer(buffer: Buffer) -> int:
     """Return the library's datatype for a buffer's items, or 0 if it has none."""
-    if buffer.flags & SPECIFIED and buffer.datatype >= 0:
-        return LIBRARY_TYPES.handles[buffer.datatype & INDEX_MASK]
+    if buffer.flags & SPECIFIED and buffer.type:
+        return buffer.type.handle
     return LIBRARY_TYPES.of_element[buffer.element]
 
 
@@ -91,7 +91,7 @@ def type_of(buffer: Buffer) -> int:
 @native(inline=True)
 def count_of(invocation: Invocation, buffer: Buffer, nbytes: int) -> int:
     """Return how many of `type_of(buffer)` are in `nbytes`."""
-    count = nbytes // buffer.itemsize if datatype_of_buffer(buffer) else nbytes
+    count = nbytes // max(buffer.itemsize, 1) if datatype_of_buffer(buffer) else nbytes
     if count > INT_MAX and not invocation.function.is_large:
         fail(invocation, _TOO_LONG, count)
     return count
@@ -117,11 +117,23 @@ def scratch(invocation: Invocation, nbytes: int) -> int:
     return add_stage(invocation, stack(Span), False, nbytes)
 
 
+@native
+def hold_memory(invocation: Invocation, buffer: Buffer) -> None:
+    """Hold the array of a buffer that the library reads or writes where it lies."""
+    memory = stack(Span)
+    memory.owner = owner_of(buffer)
+    add_stage(invocation, memory, False, 0)
+
+
 @native(inline=True)
 def address_of(invocation: Invocation, buffer: Buffer, writing: bool) -> int:
     """Return the address at which the library finds all of a buffer, or its IN_PLACE."""
     if buffer.flags & IN_PLACE:
         return HANDLES.in_place
+    if buffer.flags & DERIVED:
+        if invocation.call & HELD:
+            hold_memory(invocation, buffer)
+        return buffer.origin
     if buffer.layout:
         return add_stage(invocation, buffer, writing, buffer.nbytes)
     if invocation.call & HELD:

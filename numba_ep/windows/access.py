@@ -12,6 +12,7 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import ABSENT, IS_NONE, Buffer, narrow, set_bytes
+from numba_ep.buffers.datatypes import usable_datatype
 from numba_ep.buffers.spans import Span, pack, set_span, unpack
 from numba_ep.engine.requests import complete, new_request
 from numba_ep.errors import BadValue, fail, problem
@@ -19,7 +20,7 @@ from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fence, stack, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
-from numba_ep.kernels.elements import ELEMENT_SHIFT, EXTENT_SHIFT, INDEX_MASK, UINT8
+from numba_ep.kernels.elements import UINT8
 from numba_ep.kernels.operations import NULL_OP
 from numba_ep.kernels.reductions import NO_OP, REPLACE, UNDEFINED, reducer
 from numba_ep.libmpi import PROC_NULL
@@ -53,7 +54,7 @@ _SWAP_BYTES = 16
 _MOST_BYTES = 2**62
 _USERS_OP = problem(MPI.ERR_OP, "a window takes only predefined operations")
 _BAD_COUNT = problem(MPI.ERR_COUNT, "the target's count is {0}")
-_NULL_TYPE = problem(MPI.ERR_TYPE, "the target's datatype is DATATYPE_NULL")
+_HAS_GAPS = problem(MPI.ERR_TYPE, "the target's datatype has gaps")
 _MISFIT = problem(MPI.ERR_COUNT, "the {0} bytes of the buffer do not suit the target's {1}")
 _MIXED = problem(MPI.ERR_TYPE, "the items differ: {0:element} and {1:element}", BadValue)
 _NOT_SINGLE = problem(MPI.ERR_COUNT, "each buffer must hold one item, not {0}", BadValue)
@@ -72,15 +73,16 @@ class _Pair(Record):
 @native
 def _apply_count(win: Window, order: Order, count: int, datatype: int) -> int:
     """Fit an order to the count and the datatype that were given. Return the target's bytes."""
-    if not datatype:
-        fail(win, _NULL_TYPE)
-    if datatype > 0:
-        element = (datatype >> ELEMENT_SHIFT) & INDEX_MASK
+    if datatype >= 0:
+        target = usable_datatype(win, datatype)
+        if target.layout:
+            fail(win, _HAS_GAPS)
+        element = target.element
         computes = order.kind >= ACCUMULATE and order.op != NO_OP
         if computes and order.element != element and order.element != UINT8:
             fail(win, _MIXED, order.element, element)
         order.element = element
-        order.itemsize = datatype >> EXTENT_SHIFT
+        order.itemsize = target.size
     if not 0 <= count <= _MOST_BYTES // max(order.itemsize, 1):
         fail(win, _BAD_COUNT, count)
     reach = count * order.itemsize

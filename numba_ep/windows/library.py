@@ -9,11 +9,11 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import ABSENT, Buffer
+from numba_ep.buffers.datatypes import existing_datatype
 from numba_ep.errors import check_mpi, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import NULL
-from numba_ep.kernels.elements import INDEX_MASK, LIBRARY_TYPES
 from numba_ep.kernels.reductions import REPLACE, UNDEFINED
 from numba_ep.passthrough.collectives import operation_handle
 from numba_ep.passthrough.invocation import (
@@ -92,7 +92,7 @@ def pass_access(
     items = count_of(call, origin, origin.nbytes)
     results = count_of(call, result, result.nbytes) if result else 0
     own_type = type_of(origin)
-    their_type = own_type if datatype < 0 else LIBRARY_TYPES.handles[datatype & INDEX_MASK]
+    their_type = own_type if datatype < 0 else existing_datatype(win, datatype).handle
     if count == ABSENT:
         count = items
     elif datatype < 0:

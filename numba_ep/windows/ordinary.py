@@ -8,10 +8,10 @@ import threading
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
+from numba_ep.buffers.datatypes import load_datatypes
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
-from numba_ep.kernels.elements import load_datatypes
 from numba_ep.passthrough.comms import mpi_comm_of
 from numba_ep.passthrough.invocation import Invocation, end_stages
 from numba_ep.windows.library import EVERY_RANK, take_stages

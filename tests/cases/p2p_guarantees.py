@@ -96,6 +96,9 @@ def mismatched(run, comm):
             (np.ones(n * n, "i8"), np.zeros(n * n), ("int64", "float64")),
             (np.ones((n, n), order="F"), np.zeros((n, n)), ("Fortran", "C")),
             (np.ones((n, n)), np.zeros((n, n), order="F"), ("Fortran", "C")),
+            (np.ones((n, n), "u1").T, np.zeros((n, n), "u1"), ("ascontiguousarray",)),
+            (np.ones((n, n), "i1"), np.zeros((n, n), "i1").T, ("ascontiguousarray",)),
+            (np.ones((n, n), "S1").T, np.zeros((n, n), "V1"), ("ascontiguousarray",)),
         ]:
             for how in ("Recv", "Irecv", "Mprobe"):
                 send = comm.Isend(data, right)
@@ -170,14 +173,12 @@ def not_a_buffer(comm):
     frozen = np.zeros(2)
     frozen.flags.writeable = False
     refusal = (MPI.Exception, TypeError, ValueError, BufferError)
-    for source in (3.5, "text", [1, 2, 3], np.array([None]), (np.zeros(3, "u1"), MPI.DOUBLE)):
+    for source in ({}, "text", [1, 2, 3], np.array([None]), (np.zeros(3, "u1"), MPI.DOUBLE)):
         with pytest.raises(refusal):
             comm.Isend(source, comm.rank)
     for target in (frozen, b"bytes", np.array([None])):
         with pytest.raises(refusal):
             comm.Irecv(target, comm.rank)
-    with pytest.raises((MPI.Exception, TypeError, NotImplementedError), match="(?i)view"):
-        comm.Isend((np.zeros(8), 1, MPI.DOUBLE.Create_vector(2, 1, 2)), comm.rank)
     assert_usable(comm)
 
 
