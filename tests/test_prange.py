@@ -20,8 +20,8 @@ def test_loops(layer, name):
 
 
 @needs_tbb
-def test_installing_tbb_changes_nothing(launch):
-    env = {"NUMBA_THREADING_LAYER": None, "EXPECTED_LAYER": "omp", "NUMBA_NUM_THREADS": 4}
+def test_numba_chooses_the_layer_as_it_would_without_us(launch):
+    env = {"NUMBA_THREADING_LAYER": None, "EXPECTED_LAYER": "tbb", "NUMBA_NUM_THREADS": 4}
     job = launch(scenarios.PROGRAMS / "prange_loops.py", "endpoints_run_side_by_side", env=env)
     assert "passed" in job.stdout, job.stdout
 

@@ -7,6 +7,7 @@ reader needs no lock. Users' cached functions carry a `Stamp` that makes them mi
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import os
@@ -49,7 +50,8 @@ def _read_sources(folder: str, package: str) -> Iterator[tuple[str, bytes]]:
 _SOURCES = dict(_read_sources(str(_PACKAGE), "numba_ep"))
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
+    """Return a short hash of things whose `repr` says all about them."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -75,20 +77,27 @@ def _source_digest(module: str) -> str:
     while fresh:
         fresh = set().union(*(_examine(name)[1] for name in fresh)) - reached
         reached |= fresh
-    return _digest(sorted(_examine(name)[0] for name in reached))
+    return digest(sorted(_examine(name)[0] for name in reached))
 
 
 @functools.cache
 def fingerprint() -> str:
     """Identify this version of the whole package, on this MPI library."""
     whole = hashlib.sha256(b"\0".join(_SOURCES[name] for name in sorted(_SOURCES)))
-    return _digest(SALT, whole.hexdigest())
+    return digest(SALT, whole.hexdigest())
+
+
+@functools.cache
+def patches_digest() -> str:
+    """Identify the patches to Numba, which shape the code of functions that never call us."""
+    patches = sorted(name for name in _SOURCES if name.startswith("numba_ep.jit.patches."))
+    return digest([_SOURCES[name] for name in patches])
 
 
 @functools.cache
 def _folder_name() -> str:
     machine = registry.cpu_target.target_context.codegen().magic_tuple()
-    return "native-" + _digest(SALT, machine, _source_digest("numba_ep.jit.native"))
+    return "native-" + digest(SALT, machine, _source_digest("numba_ep.jit.native"))
 
 
 @functools.cache
@@ -99,19 +108,18 @@ def directory() -> Path | None:
     outlast `pip uninstall`, and Python would then import the empty folder as `numba_ep`.
     """
     for kind in caching.CacheImpl._locator_classes:
-        if locator := kind.from_function(_digest, str(_PACKAGE)):
+        if locator := kind.from_function(digest, str(_PACKAGE)):
             return Path(locator.get_cache_path(), "numba_ep", _folder_name())
     return None
 
 
 @contextlib.contextmanager
 def _lock(path: Path | str) -> Iterator[None]:
-    """Keep other processes out, as far as the file system can."""
-    import filelock  # slow to import, and a warm start does not need it
-
+    """Spare other processes the same work, where the file system has locks that die with us."""
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):
-            stack.enter_context(filelock.FileLock(f"{path}.lock"))
+        with contextlib.suppress(OSError):
+            file = stack.enter_context(open(f"{path}.lock", "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
@@ -210,23 +218,7 @@ def check_stamp(stored: str) -> Stamp:
     return STAMP
 
 
-def _save_in_turn(self: Any, key: Any, data: Any) -> None:
-    """Replace Numba's way to save, in which processes can file code under each other's keys."""
-    with _lock(self._index_path):
-        overloads = self._load_index()
-        name = overloads.setdefault(key, self._data_name(len(overloads) + 1))
-        self._save_data(name, data)  # before the index, which readers trust without the lock
-        self._save_index(overloads)
-
-
-def _rebuild_stamped(self: Any, context: Any, payload: Any) -> Any:
-    """Let the callers of a function that came from the cache inherit its stamp, as others do."""
-    result = _rebuild(self, context, payload)
-    if STAMP in (result.reload_init or ()):
-        result.library._reload_init.update(result.reload_init)
-    return result
-
-
-_rebuild = caching.CompileResultCacheImpl.rebuild
-caching.CompileResultCacheImpl.rebuild = _rebuild_stamped
-caching.IndexDataCacheFile.save = _save_in_turn
+def is_stamped(library: Any) -> bool:
+    """Tell whether the code in one of Numba's libraries may call us, however indirectly."""
+    library._ensure_finalized()  # which gathers the stamps of what it calls
+    return STAMP in library._reload_init

@@ -26,11 +26,13 @@ from numba.extending import (
     unbox,
 )
 
-from numba_ep.jit import cache, hooks
+from numba_ep.jit import cache
 from numba_ep.jit.bridge import BRIDGE, WORD_OFFSET
 from numba_ep.jit.builtins import make_builtin
 from numba_ep.jit.cpython import PyObject
 from numba_ep.jit.literal_lists import overload_method_with_lists
+from numba_ep.jit.patches.gil import drop_gil_around_call
+from numba_ep.jit.patches.reach import Ours
 from numba_ep.jit.primitives import primitive
 from numba_ep.jit.records import POINTER, WORD, PointerType, load_field
 from numba_ep.jit.shapes import conversion
@@ -46,7 +48,7 @@ def word_type(name: str) -> WordType:
     return _TYPES[name]
 
 
-class WordType(types.Type, hooks.Ours):
+class WordType(types.Type, Ours):
     """The Numba type of one kind of object. Each kind is a subclass with one instance."""
 
     to_word: Callable[[Any], int]
@@ -164,7 +166,7 @@ def _word_object(kind: WordType, value: Any, c: Any) -> Any:
 @unbox(WordType)
 def _unbox(kind: WordType, value: Any, c: Any) -> Any:
     if kind.drops_gil:
-        hooks.drop_gil_around_call(c)
+        drop_gil_around_call(c)
     word, failed = unbox_integer(c, _word_object(kind, value, c))
     return NativeValue(word, is_error=failed)
 

@@ -1,35 +1,62 @@
-"""The user's `prange` loops: a chunk's exception ends the loop's teams, and follows the loop."""
+"""The user's parallel loops that may communicate. Each block of iterations gets a thread.
+
+The blocks are the chunks of a crew: an exception in one ends the loop's teams, and so the waits of
+the others, and is raised after the loop.
+"""
 
 from __future__ import annotations
 
+from typing import Annotated
+
+from mpi4py import MPI
+
 from numba_ep.engine.teams import find_team
+from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.callbacks import callback, take_stashed
-from numba_ep.jit.hooks import keep_exception, keep_thread_state
+from numba_ep.jit.catching import keep_exception, keep_thread_state
+from numba_ep.jit.loans import Borrower, begin_borrowing, end_borrowing
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import (
-    compare_exchange,
-    fetch_add,
-    load_relaxed,
-    stack,
-    store_relaxed,
-    zero_bytes,
-)
-from numba_ep.jit.system import thread_id
+from numba_ep.jit.patches.loop_launch import Loop
+from numba_ep.jit.primitives import compare_exchange, fetch_add, load_relaxed, stack, store_relaxed
+from numba_ep.jit.records import INLINE
+from numba_ep.jit.system import drop_gil, holds_gil, take_gil, thread_id
 from numba_ep.launch.ending import end_job, original
 from numba_ep.launch.running import note_rank
+from numba_ep.sharing.blocks import (
+    Job,
+    Settings,
+    close_job,
+    enter_block,
+    join_job,
+    leave_block,
+    leave_job,
+    open_job,
+    row_length,
+    run_piece,
+)
+from numba_ep.sharing.workers import Worker, assign, await_worker, dismiss, hire
 from numba_ep.supervision.crews import (
     MOST_TEAMS,
     Crew,
     Shift,
     current_crew,
     current_shift,
+    enlist,
     heed_interrupts,
     set_shift,
 )
 from numba_ep.supervision.failure import CHUNK, fail_team
 
+_PRANGE = call("prange")
+_NO_THREADS = problem(
+    MPI.ERR_OTHER, "the loop may communicate and so needs {0} threads, which the system refuses"
+)
 #: The exceptions of each loop that is failing, by the address of its crew.
 _failures: dict[int, list[BaseException]] = {}
+
+
+class _CrewJob(Job):
+    crew: Annotated[Crew, INLINE]
 
 
 @callback
@@ -82,43 +109,90 @@ def _conclude(crew: Crew) -> None:
 
 
 @native
-def begin_loop(crew: Crew, chunks: int, threads: int, first: int, last: int) -> None:
-    """Set up a loop's crew, on the thread that launches it."""
-    zero_bytes(crew.address, Crew.SIZE)
-    crew.outer = current_crew()
-    crew.launcher = thread_id()
-    crew.chunks = chunks
-    crew.threads = threads
-    crew.iterations = last - first + 1
-    store_relaxed(crew.interrupts, heed_interrupts())
-
-
-@native
-def enter_chunk(shift: Shift, crew: Crew) -> None:
-    """Begin a chunk, on the thread that runs it."""
+def _run_chunk(job: _CrewJob, index: int) -> None:
+    shift, borrower, saved = stack(Shift), stack(Borrower), stack(Settings)
     keep_thread_state()
-    shift.crew = crew
-    shift.outer = current_shift()
-    shift.taken = 0
+    join_job(job, saved)
+    if job.loop.loan:
+        begin_borrowing(borrower, job.loop.loan)
+    shift.crew, shift.outer = job.crew, current_shift()
     set_shift(shift)
-    fetch_add(crew.started, 1)
-
-
-@native
-def leave_chunk(shift: Shift) -> None:
-    """End a chunk, whose outcome is in its shift."""
+    fetch_add(job.crew.started, 1)
+    enter_block(job, index)
+    run_piece(job, job.blocks[index], 0, shift)
+    leave_block(job, index)
     if shift.status:
         keep_exception(shift)
         attempt(stack(Outcome), function_address(_fail_chunk), shift)
     set_shift(shift.outer)
-    fetch_add(shift.crew.finished, 1)
+    fetch_add(job.crew.finished, 1)
+    if job.loop.loan:
+        end_borrowing(borrower)
+    leave_job(saved)
 
 
 @native
-def end_loop(crew: Crew) -> None:
-    """Raise the first exception of a loop that has ended, if it had one."""
-    if load_relaxed(crew.failed):
+def _form_crew(job: _CrewJob) -> None:
+    crew, loop = job.crew, job.loop
+    crew.outer = current_crew()
+    crew.launcher = thread_id()
+    crew.chunks = job.busy_count
+    crew.threads = job.count
+    for row in range(loop.sizes[0] if loop.depth else 0):
+        crew.iterations += row_length(loop, row)
+    for index in range(loop.teams[0] if loop.teams else 0):
+        enlist(crew, loop.teams[index + 1])
+
+
+@native
+def _dismiss_all(workers: Worker) -> None:
+    while workers:
+        following = workers.next
+        await_worker(workers)
+        dismiss(workers)
+        workers = following
+
+
+@native
+def _run_side_by_side(job: _CrewJob) -> bool:
+    """Run the first block on this thread and each other on a worker, if there are enough."""
+    workers = Worker(0)
+    for _ in range(job.busy_count - 1):
+        worker = hire()
+        if not worker:
+            _dismiss_all(workers)
+            return False
+        worker.next, workers = workers, worker
+    own, worker = -1, workers
+    for index in range(job.count):
+        if job.blocks[index].pieces and own < 0:
+            own = index
+        elif job.blocks[index].pieces:
+            assign(worker, function_address(_run_chunk), job.address, index, False)
+            worker = worker.next
+    if own >= 0:
+        _run_chunk(job, own)
+    _dismiss_all(workers)
+    return True
+
+
+@native
+def run_communicating(loop: Loop) -> bool:
+    """Run a loop, and raise its first exception."""
+    job = stack(_CrewJob)
+    store_relaxed(job.crew.interrupts, heed_interrupts())
+    open_job(job, loop, 1)
+    _form_crew(job)
+    thread = drop_gil() if holds_gil() else 0
+    ran = _run_side_by_side(job)
+    if thread:
+        take_gil(thread)
+    close_job(job)
+    if not ran:
+        fail_call(_PRANGE, -1, _NO_THREADS, job.busy_count)
+    if load_relaxed(job.crew.failed):
         outcome = stack(Outcome)
-        attempt(outcome, function_address(_conclude), crew)
-        _discard(crew.address)  # Ctrl-C may have struck first
+        attempt(outcome, function_address(_conclude), job.crew)
+        _discard(job.crew.address)  # Ctrl-C may have struck first
         rethrow(outcome)
+    return True

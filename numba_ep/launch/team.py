@@ -18,12 +18,14 @@ from numba_ep.engine import background
 from numba_ep.engine.current import require_current, take_endpoint, team_length
 from numba_ep.engine.teams import close_team, stop_team
 from numba_ep.interface.comm import Intracomm
-from numba_ep.jit import hooks, layers, sequences
+from numba_ep.jit import sequences
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
+from numba_ep.jit.patches.all import Runners
 from numba_ep.launch import checks, finalizing, loops, settings
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import Runner
 from numba_ep.launch.wiring import Wiring
+from numba_ep.sharing import launching
 from numba_ep.supervision import census, crews, diagnosis
 from numba_ep.supervision.failure import CALLER, ENDED, fail_team
 from numba_ep.tracing import spools, stand_ins
@@ -104,6 +106,7 @@ class Team(Handle):
         drop_all_windows(team)
         drop_all_comms(team)
         del _wirings[self._word]
+        launching.forget_team(self._word)
         close_team(team)
         wiring.close()
 
@@ -134,13 +137,8 @@ Team.numba_type = new_word_type(
 Team.numba_type.item_type = Intracomm.numba_type
 Team.numba_type.length, Team.numba_type.item = team_length, take_endpoint
 compile_methods(Team.numba_type, Team)
-layers.adapt_threading_layers()
-hooks.watch_parallel_loops(
-    hooks.LoopWatch(
-        crews.Crew, crews.Shift, loops.begin_loop, Team.numba_type, crews.enlist, loops.end_loop,
-        loops.enter_chunk, loops.leave_chunk,
-    )
-)  # fmt: skip
+Runners.team_type, Runners.communicating = Team.numba_type, loops.run_communicating
+Runners.computing = launching.run_computing
 
 
 def create_endpoints(
@@ -179,6 +177,7 @@ def create_endpoints(
         wishes = error  # which every process will raise
     wiring = Wiring(MPI.Intracomm(parent), wishes)
     _wirings[wiring.team.word], _runners[wiring.team.word] = wiring, Runner(wiring.team)
+    launching.note_team(wiring.team.word, wiring.team.count, wiring.cores, wiring.share)
     finalizing.precede_library(_free_remaining)
     diagnosis.watch(wiring.team, wiring.rounds)
     crews.count_interrupts()

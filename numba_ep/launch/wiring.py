@@ -106,7 +106,8 @@ class Wiring:
 
         cores = allowance()
         neighbours, their_cores = zip(*from_all(machine, (parent.rank, cores)))
-        count = fair_share(cores, their_cores) if settings.endpoints is None else settings.endpoints
+        self.cores, self.share = cores.cores, fair_share(cores, their_cores)
+        count = self.share if settings.endpoints is None else settings.endpoints
         counts = from_all(parent, count)
         if not sum(counts):
             raise refuse("a team needs at least one endpoint, but every count is 0")

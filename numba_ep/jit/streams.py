@@ -1,0 +1,147 @@
+"""The random streams of a parallel loop that we run: one for each block, whichever thread runs it.
+
+Numba keeps its generators by thread, so a thread exchanges its own for the block's while it works
+there. Block 0 continues the stream of the thread that launched the loop. The others are derived
+from that, and go on from loop to loop for as long as it is neither seeded nor drawn from between.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Annotated
+
+from numba import _helperlib
+from numba.core import config
+
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import c_address, c_function, copy_bytes, uninitialised
+from numba_ep.jit.records import Inline, Int32, Int32s, Int64s, Record, singleton
+from numba_ep.jit.system import allocate_zeroed, get_thread_value, set_thread_value
+
+#: Numba's functions that give this thread's state for `np.random` and for `random`.
+GENERATORS = ("get_np_random_state", "get_py_random_state")
+_WORDS = 624
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST_MIXER, _SECOND_MIXER = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
+
+
+class _Helpers:
+    """Numba's C helpers, in the shape of a ctypes library."""
+
+    def __getattr__(self, name: str) -> ctypes.c_void_p:
+        return ctypes.c_void_p(_helperlib.c_helpers[name])
+
+
+_numpy_state, _python_state = (c_function(name, _Helpers(), wide=True) for name in GENERATORS)
+
+
+class State(Record):
+    """A Mersenne Twister, laid out as Numba's."""
+
+    index: Int32
+    words: Annotated[Int32s, Inline(_WORDS)]
+    has_gauss: Int32
+    gauss: int
+    is_initialized: Int32
+
+
+class Streams(Record):
+    """A launching thread's streams of one generator. An array of these has one for each."""
+
+    #: The summary of the thread's own state when the others were derived, and after the last loop.
+    seed: int
+    left_at: int
+    states: State
+
+
+class _Settings(Record):
+    #: The key under which each thread keeps its `Streams`, which are freed when it ends.
+    key: Int32
+    most_blocks: int
+
+
+_SETTINGS = singleton(_Settings, "streams")
+_SETTINGS.most_blocks = config.NUMBA_NUM_THREADS
+ctypes.pythonapi.pthread_key_create(
+    ctypes.c_void_p(_SETTINGS.address), ctypes.c_void_p(c_address("free"))
+)
+
+
+def drawn_by(symbols: set[str]) -> int:
+    """Return a bit for each generator that code with these symbols uses."""
+    return sum(1 << bit for bit, name in enumerate(GENERATORS) if f"numba_{name}" in symbols)
+
+
+@native(inline=True)
+def _own_state(generator: int) -> State:
+    return State(_python_state() if generator else _numpy_state())
+
+
+@native
+def _mix(word: int) -> int:
+    """SplitMix64's finaliser. The masks make the shifts unsigned."""
+    word = (word ^ ((word >> 30) & (2**34 - 1))) * _FIRST_MIXER
+    word = (word ^ ((word >> 27) & (2**37 - 1))) * _SECOND_MIXER
+    return word ^ ((word >> 31) & (2**33 - 1))
+
+
+@native
+def _summarise(state: State) -> int:
+    """Each draw changes the index, and a new seed or round changes the first words."""
+    summary = 0
+    for i in range(8):
+        summary = _mix(summary + _GOLDEN + Int64s(state.address)[i])
+    return summary
+
+
+@native
+def _derive(state: State, seed: int, block: int) -> None:
+    counter = _mix(seed + _mix(block * _GOLDEN))
+    for i in range(_WORDS):
+        counter += _GOLDEN
+        state.words[i] = _mix(counter)
+    state.index, state.has_gauss, state.is_initialized = _WORDS, 0, 1
+
+
+@native
+def lend_streams(draws: int) -> Streams:
+    """Before a loop, return this thread's streams, with its own state as that of block 0."""
+    streams, blocks = Streams(get_thread_value(_SETTINGS.key)), _SETTINGS.most_blocks
+    if not streams:
+        streams = Streams(allocate_zeroed(2 * (Streams.SIZE + blocks * State.SIZE)))
+        streams[0].states = State(streams[2].address)
+        streams[1].states = streams[0].states[blocks]
+        set_thread_value(_SETTINGS.key, streams)
+    for generator in range(2):
+        if draws & (1 << generator):
+            own, stream = _own_state(generator), streams[generator]
+            if _summarise(own) != stream.left_at:
+                stream.seed = _summarise(own)
+                for block in range(blocks):
+                    stream.states[block].is_initialized = 0
+            copy_bytes(stream.states.address, own.address, State.SIZE)
+    return streams
+
+
+@native
+def exchange_streams(streams: Streams, draws: int, block: int) -> None:
+    """Exchange this thread's states for a block's. Doing so again undoes it."""
+    spare = uninitialised(State)
+    for generator in range(2):
+        if draws & (1 << generator):
+            own, state = _own_state(generator), streams[generator].states[block]
+            if not state.is_initialized:
+                _derive(state, streams[generator].seed, block)
+            copy_bytes(spare.address, own.address, State.SIZE)
+            copy_bytes(own.address, state.address, State.SIZE)
+            copy_bytes(state.address, spare.address, State.SIZE)
+
+
+@native
+def take_back_streams(streams: Streams, draws: int) -> None:
+    """After the loop, go on from where block 0 stopped."""
+    for generator in range(2):
+        if draws & (1 << generator):
+            own = _own_state(generator)
+            copy_bytes(own.address, streams[generator].states.address, State.SIZE)
+            streams[generator].left_at = _summarise(own)
