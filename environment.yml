@@ -9,10 +9,10 @@ dependencies:
   - numpy
   - mpi4py>=4.1,<5
   - mpich
-  - filelock
   # For the tests, the benchmarks and the plots.
   - pytest>=8
   - pytest-benchmark
+  - filelock
   - hypothesis
   - psutil
   - setuptools>=77

@@ -2,6 +2,7 @@
 
 Every function works from Python and in compiled code, which can be cached. A call that MPI refuses
 returns its error code. What ends the whole team, such as a deadlock, is still an exception.
+The blocking sends and receives keep each item's indices, whatever the arrays' order in memory.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from numba_ep.jit.handles import python_conversion, rebuild, wrap
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Inline, Int32, Int64s, Record, singleton
+from numba_ep.jit.row_major import copy_back, row_major
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG
 
@@ -110,10 +112,19 @@ def _public(function: F, counts_references: bool = False) -> F:
 _allocating = functools.partial(_public, counts_references=True)
 
 
-@register_jitable
+@register_jitable(_nrt=False)
 def _operation(operator: int) -> Any:
     number = int(np.int64(operator))
     return rebuild(Op, number if 0 <= number < OPERATION_CODES else operation_at(number))
+
+
+def _count(data: Any) -> int:
+    return np.size(data)
+
+
+@overload(_count, strict=False, jit_options={"_nrt": False})
+def _compiled_count(data: Any) -> Any:
+    return (lambda data: data.size) if isinstance(data, types.Array) else (lambda data: 1)
 
 
 def _handles(requests: Any) -> Any:
@@ -146,13 +157,15 @@ def _started(outcome: tuple[int, int]) -> tuple[int, Any]:
 
 @_with_status
 def _send(data: Any, dest: int, tag: int) -> int:
-    COMM_WORLD.Send(data, dest, tag)
+    COMM_WORLD.Send(row_major(data), dest, tag)
     return 0
 
 
 @_with_status
 def _recv(data: Any, source: int, tag: int) -> int:
-    COMM_WORLD.Recv(data, source, tag)
+    rows = row_major(data)
+    COMM_WORLD.Recv(rows, source, tag)
+    copy_back(rows, data)
     return 0
 
 
@@ -168,7 +181,9 @@ def _irecv(data: Any, source: int, tag: int) -> int:
 
 @_with_status
 def _sendrecv(sent: Any, dest: int, sendtag: int, received: Any, source: int, recvtag: int) -> int:
-    COMM_WORLD.Sendrecv(sent, dest, sendtag, received, source, recvtag)
+    rows = row_major(received)
+    COMM_WORLD.Sendrecv(row_major(sent), dest, sendtag, rows, source, recvtag)
+    copy_back(rows, received)
     return 0
 
 
@@ -204,13 +219,13 @@ def _allgather(sent: Any, received: Any, count: int) -> int:
 
 @_with_status
 def _reduce(sent: Any, received: Any, operation: Any, root: int) -> int:
-    COMM_WORLD.Reduce(sent, (received, sent.size), operation, root)
+    COMM_WORLD.Reduce(row_major(sent), (received, _count(sent)), operation, root)
     return 0
 
 
 @_with_status
 def _allreduce(sent: Any, received: Any, operation: Any) -> int:
-    COMM_WORLD.Allreduce(sent, (received, sent.size), operation)
+    COMM_WORLD.Allreduce(row_major(sent), (received, _count(sent)), operation)
     return 0
 
 
@@ -377,13 +392,13 @@ def allgather(send_data: Any, recv_data: Any, count: int) -> int:
     return _allgather(send_data, recv_data, count)[0]
 
 
-@_allocating
+@_public
 def reduce(sendobj: Any, recvobj: Any, operator: int, root: int) -> int:
     """Combine every rank's array or number in the root's array."""
-    return _reduce(np.asarray(sendobj), recvobj, _operation(operator), root)[0]
+    return _reduce(sendobj, recvobj, _operation(operator), root)[0]
 
 
-@_allocating
+@_public
 def allreduce(sendobj: Any, recvobj: Any, operator: int = Operator.SUM) -> int:
     """Combine every rank's array or number in every rank's array."""
-    return _allreduce(np.asarray(sendobj), recvobj, _operation(operator))[0]
+    return _allreduce(sendobj, recvobj, _operation(operator))[0]

@@ -1,9 +1,14 @@
 """Fixtures and options for all tests. The harness is imported before anything can start MPI."""
 
+import signal
+
 import pytest
 
 import harness
 from harness.supervisor import Supervisor
+
+# A shell's background job starts with SIGINT ignored, and so would all that the tests launch.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -170,11 +170,15 @@ def _order_of(ndim: int, shape: Int64s, strides: Int64s) -> int:
 
 
 @native
-def set_axes(buffer: Buffer, ndim: int, shape_at: int, strides_at: int) -> None:
+def set_axes(
+    buffer: Buffer, ndim: int, shape_at: int, strides_at: int, is_row_major: int = 0
+) -> None:
     """Find an array's size and order, and its layout if it is not contiguous."""
     shape = Int64s(shape_at)
     strides = Int64s(strides_at)
     order = _order_of(ndim, shape, strides)
+    if order and is_row_major:
+        order = C_ORDER
     layout = buffer.room
     layout.unit = buffer.nbytes = buffer.itemsize
     layout.depth = layout.block_count = layout.owner = 0

@@ -25,6 +25,7 @@ from numba_ep.buffers.specifications import (
 from numba_ep.jit.handles import new_word_type
 from numba_ep.jit.marshal import Fields, TypingError, Value, dtype_of, is_sequence, plain
 from numba_ep.jit.native import MARSHALLERS
+from numba_ep.jit.row_major import RowMajor
 from numba_ep.kernels.elements import UINT8, element_of, signature_of
 
 datatype_type = new_word_type(
@@ -126,7 +127,8 @@ def _emit_data(buffer: Fields, data: Value) -> None:
     buffer.set(itemsize=dtype.itemsize, element=element_of(dtype), signature=signature_of(dtype))
     buffer.set(flags=0 if is_array and kind.mutable else READ_ONLY)
     if is_array and (kind.ndim > 1 or kind.layout == "A"):
-        buffer.call(set_axes, kind.ndim, parts["shape"], parts["strides"])
+        is_row_major = int(isinstance(kind, RowMajor))
+        buffer.call(set_axes, kind.ndim, parts["shape"], parts["strides"], is_row_major)
 
 
 def _parts_of(value: Value) -> list[Value]:

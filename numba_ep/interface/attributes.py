@@ -23,6 +23,17 @@ class Attributes(CommBase):
 
     __slots__ = ()
 
+    def __repr__(self) -> str:
+        kind = type(self).__name__
+        try:
+            if not self:
+                return f"<{kind}: null>"
+            name = f" {self.name!r}" if self.name else ""
+            where = "pass-through" if self._library else f"{self.local_size} in this process"
+            return f"<{kind}{name}: rank {self.rank} of {self.size}, {where}>"
+        except MPI.Exception:  # its team has failed, or this thread has no endpoint
+            return f"<{kind}: not usable here>"
+
     def _notes(self, name: str) -> Notes:
         return notes_of(self._word, errors.call(name))
 

@@ -46,6 +46,16 @@ def messages(comm):
     return mpi.rank(), mpi.size(), got[0, :, 2], got[1], got[2], got[3], got[4]
 
 
+@case(oracle=False, **ON_WORLD)
+def items_keep_their_indices(comm):
+    mine, me = grid(0), mpi.rank()
+    rows, columns, strided = np.zeros((4, 3)), np.zeros((4, 3)).T, np.zeros((8, 6))[::2, ::2].T
+    status = mpi.sendrecv(mine.T, me, rows, me) + mpi.send(mine, me) + mpi.recv(columns, me)
+    assert status + mpi.sendrecv(columns, me, strided, me) == mpi.SUCCESS, "all went well"
+    for i, j in np.ndindex(3, 4):
+        assert rows[j, i] == columns[i, j] == strided[i, j] == mine[i, j], "the same item"
+
+
 def collectives_in_mpi4py(comm):
     mine, everyone = grid(comm.rank)[0], np.stack([grid(rank)[0] for rank in range(comm.size)])
     at_root = np.stack([everyone, everyone[::-1]]) if comm.rank == 1 else np.zeros((2, 4, 4))

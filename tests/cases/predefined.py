@@ -50,6 +50,16 @@ def they_are_constants(comm):
     return MPI.Comm.fromint(WORLD.toint()) == comm
 
 
+@case(compiled=False, oracle=False, layouts=("shm2+2",), derived=False)
+def a_repr_says_who_and_where(comm):
+    place = f"rank {comm.rank} of 4, 2 in this process>"
+    assert repr(WORLD) == f"<Intracomm 'MPI_COMM_WORLD': {place}"
+    grid = comm.Create_cart([4])
+    assert repr(grid) == f"<Cartcomm: {place}"
+    grid.Free()
+    assert repr(grid) == "<Cartcomm: null>"
+
+
 @case(compiled=False, oracle=False, layouts=("threads",), derived=False)
 def threads_of_a_rank_derive_communicators_at_once(comm):
     def derive(parent, tag):
