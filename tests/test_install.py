@@ -22,7 +22,7 @@ def test_an_install_runs_the_example(launch, tmp_path, way):
     shutil.copytree(
         ROOT / "numba_ep", source / "numba_ep", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", "pytest_numba_ep.py"):
         shutil.copy(ROOT / name, source)
     if way == "wheel":
         launch([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, source])
