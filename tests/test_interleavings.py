@@ -99,7 +99,7 @@ def test_ranks_that_run_ahead_leave_a_slow_reader_its_data(pool, size, count, me
         ]
         assert stall.entered.wait(PATIENCE)
         for comm in list(team)[1:]:
-            until(lambda comm=comm: record(comm).meetings == meetings + 2)
+            until(lambda comm=comm: record(comm).collectives.meetings == meetings + 2)
             record(comm).endpoint.inbox.asleep.value = 0
             until_asleep(comm)
         assert not any(future.done() for future in fast)
@@ -107,7 +107,7 @@ def test_ranks_that_run_ahead_leave_a_slow_reader_its_data(pool, size, count, me
         assert [future.result() for future in (slow, *fast)] == [({size}, {100 * size})] * size
 
 
-def test_many_ranks_meet_in_rounds_and_all_learn_of_a_disagreement():
+def test_many_ranks_meet_in_groups_and_all_learn_of_a_disagreement():
     def work(comm):
         for step in range(260):
             assert total(comm, comm.rank + step) == {171 + 19 * step}

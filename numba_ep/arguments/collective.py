@@ -6,21 +6,29 @@ from typing import Annotated
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import Buffer, agree
+from numba_ep.buffers.buffer import Buffer, agree, mismatch
 from numba_ep.buffers.spans import Span
 from numba_ep.errors import CALL_OPTION_BITS, FORMATS, Site, call_name, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.records import INLINE, Int16, Int32, Int64s, Record
+from numba_ep.jit.records import INLINE, Int8, Int16, Int32, Int64s, Record
 from numba_ep.kernels.operations import Reduction
 from numba_ep.state.comms import Neighbours, RankMap
 
 # The kinds of collective. Those up to REDUCE have a root, and those from it on an operation.
 BCAST, SCATTER, GATHER, REDUCE, ALLREDUCE, SCAN, EXSCAN, REDUCE_SCATTER = range(8)
 BARRIER, ALLGATHER, ALLTOALL, NEIGHBOR_ALLGATHER, NEIGHBOR_ALLTOALL = range(8, 13)
+_SEND_BLOCKS = sum(1 << kind for kind in (SCATTER, REDUCE_SCATTER, ALLTOALL, NEIGHBOR_ALLTOALL))
 #: A call's options are its kind, shifted by this, with VECTOR, HELD and PERSISTENT.
 KIND_SHIFT = 8
 #: The option of the forms in which each rank has a count of its own.
 VECTOR = 16
+#: With VECTOR: each block has a datatype of its own.
+TYPED = 1 << 12
+#: The option of a collective that is a part of another call, whose name it bears in errors only.
+WITHIN = 1 << 13
+#: In the `form` of terms on a board: the rank waits for all others at this meeting.
+WAITS_FOR_ALL = 1 << 14
+_OPTIONS = (1 << CALL_OPTION_BITS) - 1
 PACKED_BYTES = 16
 
 FORMATS["collective"] = lambda name: call_name((name & 0xFFFFFFFF) << CALL_OPTION_BITS)
@@ -28,6 +36,7 @@ _OTHER_CALL = problem(
     MPI.ERR_OTHER, "rank {0} calls {1:collective} where this one calls {2:collective}"
 )
 _OTHER_ROOT = problem(MPI.ERR_ROOT, "rank {0} has root {1} where this one has root {2}")
+_OTHER_COUNTS = problem(MPI.ERR_COUNT, "rank {0} gives other counts than this one")
 _OTHER_OP = problem(MPI.ERR_OP, "rank {0} reduces with {1:op} where this one does with {2:op}")
 _OTHER_ELEMENT = problem(MPI.ERR_TYPE, "rank {0} has {1:element} where this one has {2:element}")
 OTHER_TYPE = problem(MPI.ERR_TYPE, "rank {0} has {1:signature} where this one has {2:signature}")
@@ -44,6 +53,8 @@ class Side(Span):
     stride: int
     #: In place of those two: the offset and the size of each block.
     table: Int64s
+    #: If the blocks have datatypes of their own: a span for each, at whose start it lies.
+    parts: Span
 
 
 class Terms(Record):
@@ -51,10 +62,12 @@ class Terms(Record):
 
     signature: Int32
     name: Int32
+    #: For a reduce-scatter, a hash of the counts.
     root: Int32
-    op: Int16
-    element: Int16
-    rank: Int32
+    #: The options of the call.
+    form: Int16
+    op: Int8
+    element: Int8
     nbytes: int
 
 
@@ -68,6 +81,8 @@ class Call(Record):
     is_vector: int
     in_place: int
     spans_machines: int
+    #: 0, or a native `(call, senders)` that sets up `receive` once the senders' sizes are known.
+    make_room: int
     rank: int
     root: int
     group: RankMap
@@ -100,6 +115,18 @@ def reduces(kind: int) -> bool:
 
 
 @native(inline=True)
+def is_rooted(kind: int) -> bool:
+    """Tell whether a kind of collective has a root."""
+    return kind <= REDUCE
+
+
+@native(inline=True)
+def sends_blocks(kind: int) -> bool:
+    """Tell whether a sender has a different block for each receiver."""
+    return (_SEND_BLOCKS >> kind) & 1 != 0
+
+
+@native(inline=True)
 def block_offset(side: Side, index: int) -> int:
     """Return where a block starts in its side."""
     return side.table[2 * index] if side.table else index * side.stride
@@ -112,10 +139,36 @@ def block_size(side: Side, index: int) -> int:
 
 
 @native(inline=True)
-def begin_terms(terms: Terms, site: Site, number: int) -> None:
-    """Fill in what zeroed terms have from a call's number and its communicator."""
+def span_of(side: Side, index: int) -> Span:
+    """Return the span in which a block is at its `block_offset`."""
+    return side.parts[index] if side.parts else Span(side.address)
+
+
+@native(inline=True)
+def blocks_in(call: Call, sending: bool) -> int:
+    """Return the number of blocks in a side of a call, if that has a table."""
+    if call.kind >= NEIGHBOR_ALLGATHER:
+        return call.neighbours.destination_count if sending else call.neighbours.source_count
+    return call.remote.size if call.remote and call.kind != REDUCE_SCATTER else call.group.size
+
+
+@native(inline=True)
+def slot_of(receiver: int, sender: int) -> int:
+    """Return the place of a block among those that a rank has for the others."""
+    return receiver - (receiver > sender)
+
+
+@native(inline=True)
+def part_of_call(site: Site, inner: int) -> int:
+    """Return the number of a collective that is a part of the call in progress."""
+    return (site.call & ~_OPTIONS) | (inner & _OPTIONS) | WITHIN
+
+
+@native(inline=True)
+def begin_terms(terms: Terms, number: int) -> None:
+    """Fill in what zeroed terms have from a call's number."""
     terms.name = number >> CALL_OPTION_BITS
-    terms.rank = site.rank
+    terms.form = number & _OPTIONS
 
 
 @native(inline=True)
@@ -124,32 +177,47 @@ def copy_terms(target: Terms, terms: Terms) -> None:
     target.signature = terms.signature
     target.name = terms.name
     target.root = terms.root
+    target.form = terms.form
     target.op = terms.op
     target.element = terms.element
-    target.rank = terms.rank
     target.nbytes = terms.nbytes
 
 
 @native(inline=True)
+def _identity(terms: Terms) -> int:
+    """Return what tells one collective from another.
+
+    The name of an enclosing call is left out, since another thread may have overwritten it.
+    """
+    name = 0 if terms.form & WITHIN else terms.name & 0xFFFFFFFF
+    return ((terms.form & ~WAITS_FOR_ALL) << 32) | name
+
+
+@native(inline=True)
 def hash_of_terms(terms: Terms) -> int:
-    """Return a word whose high bits differ between any two sets of terms, all but surely."""
-    mixed = ((terms.name << 32) ^ terms.root) * 0x1E3779B97F4A7C15
-    mixed += ((terms.signature << 32) ^ (terms.op << 16) ^ terms.element) * 0x3F58476D1CE4E5B9
+    """Return a word that differs between any two sets of terms, all but surely.
+
+    It leaves out the signature, as two different ones may agree.
+    """
+    mixed = _identity(terms) * 0x1E3779B97F4A7C15
+    mixed += ((terms.root << 16) ^ (terms.op << 8) ^ terms.element) * 0x3F58476D1CE4E5B9
     return mixed + terms.nbytes * 0x14D049BB133111EB
 
 
 @native(inline=True)
 def pack_terms(words: Int64s, terms: Terms) -> None:
     """Put terms into `PACKED_BYTES`, but for the signature, which each message carries anyway."""
+    form = terms.form & ~WAITS_FOR_ALL
     words[0] = (terms.name << 32) | (terms.root & 0xFFFFFFFF)
-    words[1] = (terms.nbytes << 16) | (terms.op << 8) | terms.element
+    words[1] = (terms.nbytes << 18) | ((form >> KIND_SHIFT) << 12) | (terms.op << 7) | terms.element
 
 
 @native
 def unpack_terms(terms: Terms, words: Int64s) -> None:
     """The reverse of `pack_terms`."""
     terms.name, terms.root = words[0] >> 32, words[0]
-    terms.nbytes, terms.op, terms.element = words[1] >> 16, (words[1] >> 8) & 255, words[1] & 255
+    terms.nbytes, terms.form = words[1] >> 18, ((words[1] >> 12) & 63) << KIND_SHIFT
+    terms.op, terms.element = (words[1] >> 7) & 31, words[1] & 127
 
 
 @native
@@ -162,14 +230,28 @@ def note_trouble(trouble: Trouble, problem: int, rank: int, theirs: int, ours: i
         trouble.ours = ours
 
 
+@native(inline=True)
+def compare_signatures(trouble: Trouble, ours: int, theirs: int, rank: int) -> bool:
+    """Return whether two signatures agree, and else note that."""
+    if agree(ours, theirs):
+        return True
+    note_trouble(trouble, mismatch(OTHER_TYPE, ours, theirs), rank, theirs, ours)
+    return False
+
+
 @native
-def compare_terms(trouble: Trouble, ours: Terms, theirs: Terms) -> None:
-    """Note the first thing on which two ranks disagree."""
-    rank = theirs.rank
-    note_trouble(trouble, _OTHER_CALL, rank, theirs.name, ours.name)
-    note_trouble(trouble, _OTHER_ROOT, rank, theirs.root, ours.root)
+def compare_terms(trouble: Trouble, ours: Terms, theirs: Terms, rank: int) -> None:
+    """Note the first thing on which another rank disagrees."""
+    if _identity(ours) != _identity(theirs):
+        their_call = _identity(theirs) | (theirs.name & 0xFFFFFFFF)
+        our_call = _identity(ours) | (ours.name & 0xFFFFFFFF)
+        note_trouble(trouble, _OTHER_CALL, rank, their_call, our_call)
+    kind = kind_of(ours.form)
+    other_root = _OTHER_COUNTS if kind == REDUCE_SCATTER else _OTHER_ROOT
+    note_trouble(trouble, other_root, rank, theirs.root, ours.root)
+    if ours.form & VECTOR and not reduces(kind):
+        return  # each rank has its own size and signature
     note_trouble(trouble, _OTHER_OP, rank, theirs.op, ours.op)
-    if not agree(ours.signature, theirs.signature):
-        note_trouble(trouble, OTHER_TYPE, rank, theirs.signature, ours.signature)
+    compare_signatures(trouble, ours.signature, theirs.signature, rank)
     note_trouble(trouble, _OTHER_ELEMENT, rank, theirs.element, ours.element)
     note_trouble(trouble, OTHER_SIZE, rank, theirs.nbytes, ours.nbytes)

@@ -1,237 +1,187 @@
-"""Where the ranks of a communicator that share memory meet, in a blocking collective.
+"""A meeting on a board: each rank shows its data, posts its flag, and awaits the flags it needs.
 
-Each rank has two seats and uses them in turn, so a seat is written again only after a further
-meeting, by which time all have read it. A seat starts with a flag, which holds the number of the
-meeting and a hash of the rank's terms, and goes on with its data. Few ranks read every flag; many
-pass the news on in logarithmic rounds. Two ranks keep their flags in one cache line, which then
-changes hands once for each meeting instead of twice.
+A rank that needs nobody's data runs ahead. At a *full* meeting all ranks wait for all, which proves
+that all have read what was shown before. So a full meeting is when ranks turn to the other half of
+their rooms, and any meeting is made full once that half, or half of the ring, is used up.
+
+Many ranks meet in groups. The last rank of each *leads* it: it posts its flag only once it has seen
+those of its group, and then stands for them all.
 """
 
 from __future__ import annotations
 
-from typing import Annotated
-
-from numba_ep.arguments.collective import Terms, Trouble, compare_terms, copy_terms, hash_of_terms
-from numba_ep.engine.waiting import SPINS_PER_RELAX, Waiter, pause
-from numba_ep.errors import fail
-from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
+from numba_ep.arguments.collective import WAITS_FOR_ALL, Terms, copy_terms, hash_of_terms
+from numba_ep.collectives.disagreement import (
+    STAMP_MASK,
+    await_late,
+    examine_flag,
+    flag_word,
+    wake_all,
+    wake_rank,
+)
+from numba_ep.collectives.seats import (
+    FLAG_BYTES,
+    MOST_AHEAD,
+    SEAT_BYTES,
+    Board,
+    Flag,
+    Ring,
+    seat_of,
+)
+from numba_ep.engine.waiting import SPINS_PER_RELAX
+from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
-    compare_exchange,
-    exchange,
     load_acquire,
+    load_relaxed,
+    prefetch_to_write,
     relax,
     stack,
+    store_relaxed,
     store_release,
 )
-from numba_ep.jit.records import INLINE, OWN_LINE, Atomic, Inline, Int8s, Int64s, Record
-from numba_ep.jit.system import allocate_lines, free
+from numba_ep.jit.records import Atomic, Record
 from numba_ep.state.comms import Comm
-from numba_ep.state.inboxes import SEAT_BYTES, Inbox
-from numba_ep.state.locks import wake
-from numba_ep.supervision.failure import raise_shared_use
 
-#: Data up to this size rides in the seat.
-SHOWN_BYTES = 1024
-_FEW_RANKS = 16
-_ROUNDS = 12  # enough for the most endpoints of a process
-_STAMP_BITS = 8
-_STAMP_MASK = 2**_STAMP_BITS - 1
-_DISAGREED = 2**_STAMP_BITS
-#: A communicator's `board` if its ranks cannot meet on one. It is 0 until that is known.
-NO_BOARD = -1
+_ODD_MULTIPLIER = 0x2545F4914F6CDD1D
+#: A rank that runs ahead asks for the line of the seat this far on, so that it never stalls.
+_PREFETCHED = 6
 
 
-class Flag(Record):
-    """What says that a rank has come, and room for one word of data."""
+class Meeting(Record):
+    """One rank's view of a meeting. It goes to inline functions only, so it lives in registers."""
 
-    word: Atomic
-    data: Annotated[Int8s, Inline(8)]
-
-
-class Seat(Flag):
-    """What one rank shows at one meeting."""
-
-    more_data: Annotated[Int8s, Inline(SHOWN_BYTES - 8)]
-    terms: Annotated[Terms, INLINE]
-    rounds: Annotated[Atomic, Inline(_ROUNDS)]
-
-
-class _Seats(Record):
-    even: Annotated[Seat, INLINE, OWN_LINE]
-    odd: Annotated[Seat, INLINE, OWN_LINE]
-    #: For rank 0 of two: the flags of both.
-    pair: Annotated[Flag, Inline(4), OWN_LINE]
-
-
-class _Place(Record):
-    """A rank's entry in the board: the addresses of its seats and flags, and whom to wake."""
-
-    seats: Annotated[Int64s, Inline(2)]
-    flags: Annotated[Int64s, Inline(2)]
-    inbox: Inbox
-
-
-assert _Seats.SIZE == SEAT_BYTES
-
-
-@native
-def _new_board(comm: Comm, shared: bool) -> int:
-    table = (comm.size * _Place.SIZE + 127) & -128
-    places = _Place(allocate_lines(table + (0 if shared else comm.size * SEAT_BYTES)))
-    for rank in range(comm.size):
-        place = places[rank]
-        place.inbox = comm.team.peers[comm.peers[rank].endpoint].inbox
-        own = places.address + table + rank * SEAT_BYTES
-        seats = _Seats(place.inbox.seats.address if shared else own)
-        place.seats[0] = place.flags[0] = seats.even.address
-        place.seats[1] = place.flags[1] = seats.odd.address
-        if comm.size == 2:
-            pair = _Seats(places.seats[0]).pair
-            place.flags[0], place.flags[1] = pair[2 * rank].address, pair[2 * rank + 1].address
-    return places.address
-
-
-@native
-def find_board(comm: Comm) -> int:
-    """Return the address of the places, which the first to ask makes, or NO_BOARD.
-
-    Ranks in several processes have one only on a team's first communicator, in their inboxes.
-    """
-    context = comm.context
-    shared = context.group.process_count > 1
-    if comm.is_inter or (shared and (comm.id or comm.team.lane_count or comm.size > _FEW_RANKS)):
-        return NO_BOARD
-    if not load_acquire(context.board):  # pairs with the exchange below
-        board = _new_board(comm, shared)
-        if not compare_exchange(context.board, 0, board):
-            free(board)
-    return load_acquire(context.board)
+    comm: Comm
+    terms: Terms
+    word: int
+    is_full: int
+    #: The addresses of rank 0's flag and of its data, and the distances to the next rank's.
+    flags: int
+    flag_pitch: int
+    data: int
+    data_pitch: int
 
 
 @native(inline=True)
-def has_board(comm: Comm) -> bool:
-    """Tell whether a communicator's ranks can meet. All give the same answer."""
-    if not comm.board:
-        comm.board = find_board(comm)
-    return comm.board != NO_BOARD
+def begin_meeting(meeting: Meeting, comm: Comm, terms: Terms, nbytes: int, for_all: bool) -> None:
+    """Go on to the next meeting, at which no rank shows more than `nbytes`. All give the same."""
+    own = comm.collectives
+    number = own.meetings = own.meetings + 1
+    history = own.history = (own.history ^ hash_of_terms(terms)) * _ODD_MULTIPLIER
+    meeting.comm = comm
+    meeting.terms = terms
+    meeting.word = flag_word(number, history, terms.signature)
+    meeting.flags = seat_of(comm, 0, number).address
+    meeting.flag_pitch = meeting.data_pitch = Ring.SIZE
+    meeting.data = Flag(meeting.flags).data.address
+    turn = own.turn
+    used = own.used
+    if nbytes > SEAT_BYTES:
+        meeting.data = own.rooms + 2 * turn * own.limit + used
+        meeting.data_pitch = own.pitch
+        used += (nbytes + 63) & -64
+    meeting.is_full = for_all or own.ahead == MOST_AHEAD - 1 or used > own.limit
+    if not meeting.is_full:
+        terms.form &= ~WAITS_FOR_ALL
+        own.ahead += 1
+        own.used = used
+        return
+    terms.form |= WAITS_FOR_ALL
+    own.turn = turn ^ 1
+    own.ahead = own.used = 0
+    if comm.size == 2:
+        # With both flags in one line, that changes hands once for each meeting instead of twice.
+        pair = Board(own.board).pair[2 * turn]
+        if nbytes <= FLAG_BYTES:
+            meeting.flags = pair.address
+            meeting.data = pair.data.address
+            meeting.flag_pitch = meeting.data_pitch = Flag.SIZE
+        elif load_relaxed(pair[comm.rank].word):  # its stamp would come round again
+            store_relaxed(pair[comm.rank].word, 0)
 
 
 @native(inline=True)
-def _seat(comm: Comm, rank: int) -> Seat:
-    return Seat(_Place(comm.board)[rank].seats[comm.meetings & 1])
+def shown_by(meeting: Meeting, rank: int) -> int:
+    """Return the address of what a rank shows."""
+    return meeting.data + rank * meeting.data_pitch
 
 
 @native(inline=True)
-def _flag(comm: Comm, rank: int) -> Flag:
-    return Flag(_Place(comm.board)[rank].flags[comm.meetings & 1])
+def leader_of(comm: Comm, rank: int) -> int:
+    """Return the last rank of a rank's group. On a board of one level, that is the rank itself."""
+    return min(rank | comm.collectives.group_mask, comm.size - 1)
 
 
 @native(inline=True)
-def shown_by(comm: Comm, rank: int, nbytes: int) -> int:
-    """Return the address of the `nbytes` that a rank shows at the present meeting."""
-    return _flag(comm, rank).data.address if nbytes <= 8 else _seat(comm, rank).data.address
+def first_in_group(comm: Comm) -> int:
+    """Return the first rank of this rank's group."""
+    return comm.rank & ~comm.collectives.group_mask
 
 
 @native(inline=True)
-def begin_use(comm: Comm) -> None:
-    """Keep other threads out of a communicator's collectives, as siblings trust what it shows.
-
-    If `meet` raises, it has called `end_use`.
-    """
-    if exchange(comm.in_use, 1):  # acquires what `end_use` released
-        raise_shared_use(comm.endpoint, comm)
-
-
-@native(inline=True)
-def end_use(comm: Comm) -> None:
-    """Let the next collective begin."""
-    store_release(comm.in_use, 0)  # pairs with `begin_use` and `stop_team`
-
-
-@native(inline=True)
-def next_meeting(comm: Comm) -> None:
-    """Go on to the next meeting. Then show any data, and `meet`."""
-    comm.meetings += 1
-
-
-@native
-def _wait_for_flag(comm: Comm, word: Atomic) -> None:
-    waiter = stack(Waiter)
-    while (load_acquire(word) ^ comm.meetings) & _STAMP_MASK:  # pairs with the stores of flags
-        pause(waiter, comm.endpoint, comm)
-
-
-@native
-def await_late(comm: Comm, word: Atomic) -> None:
-    """Wait for the flag of a sibling that is late."""
-    outcome = stack(Outcome)
-    if not attempt(outcome, function_address(_wait_for_flag), comm, word):
-        end_use(comm)
-        rethrow(outcome)
-
-
-@native(inline=True)
-def _await(comm: Comm, word: Atomic) -> int:
-    """Return a flag once it is that of this meeting."""
-    spins = comm.endpoint.spins
-    while True:
-        found = load_acquire(word)  # pairs with the stores of flags below
-        if not (found ^ comm.meetings) & _STAMP_MASK:
-            return found
-        relax()
-        spins -= SPINS_PER_RELAX
-        if spins < 0:
-            await_late(comm, word)
-
-
-@native
-def meet_in_rounds(comm: Comm, word: int) -> bool:
-    """Dissemination, in which the flags also spread the news of a disagreement."""
-    news = word & _STAMP_MASK
-    distance = 1
-    for step in range(_ROUNDS):
-        if distance >= comm.size:
+def await_flag(meeting: Meeting, flag: Atomic, rank: int) -> None:
+    """Wait for one of a rank's flags. Raise if that rank disagrees."""
+    word = meeting.word
+    spins = meeting.comm.endpoint.spins
+    found = load_acquire(flag)  # pairs with the stores in `post`
+    while (found ^ word) & STAMP_MASK:
+        if spins <= 0:
+            found = await_late(meeting.comm, flag, rank, word)
             break
-        store_release(_seat(comm, comm.rank).rounds[step], news)  # pairs with `_await`
-        wake(_Place(comm.board)[(comm.rank + distance) % comm.size].inbox)
-        seat = _seat(comm, (comm.rank - distance) % comm.size)
-        news |= _await(comm, seat.rounds[step])
-        if load_acquire(seat.word) != word:  # pairs with the store in `meet`
-            news |= _DISAGREED
-        distance *= 2
-    return not news & _DISAGREED
-
-
-@native
-def raise_disagreement(comm: Comm) -> None:
-    """After a meeting at which terms differed, raise on every rank if some two disagree."""
-    trouble = stack(Trouble)
-    for ours in range(comm.size + 1):  # first our own, which may agree with all, as bytes do
-        terms = _seat(comm, ours - 1 if ours else comm.rank).terms
-        for rank in range(comm.size):
-            compare_terms(trouble, terms, _seat(comm, rank).terms)
-        if trouble.problem:
-            end_use(comm)
-            fail(comm, trouble.problem, trouble.rank, trouble.theirs, trouble.ours)
+        spins -= SPINS_PER_RELAX
+        relax()
+        found = load_acquire(flag)
+    if found != word:
+        examine_flag(meeting.comm, meeting.terms, rank, found, word)
 
 
 @native(inline=True)
+def await_rank(meeting: Meeting, rank: int) -> None:
+    """Wait for a rank to come. Raise if it disagrees."""
+    await_flag(meeting, Atomic(meeting.flags + rank * meeting.flag_pitch), rank)
+
+
+@native(inline=True)
+def post(meeting: Meeting) -> None:
+    """Say that this rank has come. At a full meeting, wait for all."""
+    comm = meeting.comm
+    own = comm.collectives
+    me = comm.rank
+    leader = leader_of(comm, me)
+    if meeting.is_full and leader == me:
+        for rank in range(first_in_group(comm), me):
+            await_rank(meeting, rank)
+    seat = seat_of(comm, me, own.meetings)
+    copy_terms(seat.terms, meeting.terms)
+    store_release(seat.word, meeting.word)  # these two pair with `await_flag`
+    if meeting.flag_pitch == Flag.SIZE:
+        store_release(Flag(meeting.flags)[me].word, meeting.word)
+    if load_relaxed(Board(own.board).sleepers):
+        if meeting.is_full and leader != me:
+            wake_rank(comm, leader)
+        else:
+            wake_all(comm)
+    if not meeting.is_full:
+        prefetch_to_write(seat_of(comm, me, own.meetings + _PREFETCHED).address)
+        return
+    rank = 0
+    while rank < comm.size:
+        rank = leader_of(comm, rank)
+        if rank != me:
+            await_rank(meeting, rank)
+        rank += 1
+
+
+@native(inline=True)
+def fetch(meeting: Meeting, rank: int) -> int:
+    """After `post`, return the address of what a rank shows, once it is there."""
+    if not meeting.is_full:
+        await_rank(meeting, rank)
+    return shown_by(meeting, rank)
+
+
+@native
 def meet(comm: Comm, terms: Terms) -> None:
-    """Wait for all ranks to come. Raise if terms are given and are not theirs."""
-    word = comm.meetings & _STAMP_MASK
-    if terms:
-        copy_terms(_seat(comm, comm.rank).terms, terms)
-        word |= hash_of_terms(terms) & ~_STAMP_MASK
-    store_release(_flag(comm, comm.rank).word, word)  # pairs with `_await`
-    if comm.size > _FEW_RANKS and comm.endpoint.spins:
-        alike = meet_in_rounds(comm, word)
-    else:
-        alike = True
-        for rank in range(comm.size):
-            if rank != comm.rank:
-                wake(_Place(comm.board)[rank].inbox)
-        for rank in range(comm.size):
-            if rank != comm.rank:
-                alike &= _await(comm, _flag(comm, rank).word) == word
-    if not alike:
-        raise_disagreement(comm)
+    """Wait for all ranks, and show nothing."""
+    meeting = stack(Meeting)
+    begin_meeting(meeting, comm, terms, 0, True)
+    post(meeting)

@@ -7,7 +7,15 @@ leader, who regroups them by rank. So two processes exchange one letter, whateve
 
 from __future__ import annotations
 
-from numba_ep.arguments.collective import GATHER, SCATTER, Call, Side, block_offset, block_size
+from numba_ep.arguments.collective import (
+    GATHER,
+    SCATTER,
+    Call,
+    Side,
+    block_offset,
+    block_size,
+    span_of,
+)
 from numba_ep.buffers.spans import Span, set_part, set_span
 from numba_ep.collectives.schedule import (
     OPEN_RECORD,
@@ -82,6 +90,16 @@ def _partners(call: Call, side: Side, sending: bool) -> int:
 
 
 @native
+def pass_block(schedule: Schedule, peer: int, side: Side, index: int, sending: bool) -> None:
+    """Start to send or to receive one block of a side."""
+    span, offset, nbytes = span_of(side, index), block_offset(side, index), block_size(side, index)
+    if sending:
+        send(schedule, peer, span, offset, nbytes)
+    else:
+        receive(schedule, peer, span, offset, nbytes)
+
+
+@native
 def _straight(schedule: Schedule, call: Call, side: Side, sending: bool) -> None:
     peers = call.remote if call.remote else call.group
     for step in range(_partners(call, side, sending)):
@@ -91,10 +109,7 @@ def _straight(schedule: Schedule, call: Call, side: Side, sending: bool) -> None
         if (rank == call.rank and not call.remote) or _is_bundled(call, side, rank):
             continue
         peer = peers.rows[rank].endpoint
-        if sending:
-            send(schedule, peer, side, block_offset(side, rank), block_size(side, rank))
-        else:
-            receive(schedule, peer, side, block_offset(side, rank), block_size(side, rank))
+        pass_block(schedule, peer, side, rank, sending)
 
 
 @native
@@ -108,14 +123,15 @@ def _records(schedule: Schedule, call: Call, side: Side, sending: bool, letter: 
         nbytes = block_size(side, rank)
         if not nbytes or not _is_bundled(call, side, rank):
             continue
+        span = span_of(side, rank)
         if letter and sending:
             label = Label(letter.data + size)
             label.source, label.dest = call.rank, rank
             label.nbytes, label.signature = nbytes, side.signature
-            copy(schedule, letter, size + Label.SIZE, side, block_offset(side, rank), nbytes)
+            copy(schedule, letter, size + Label.SIZE, span, block_offset(side, rank), nbytes)
         elif letter:
             step = add_step(schedule, OPEN_RECORD, rank)
-            set_part(step.target, side, block_offset(side, rank), nbytes)
+            set_part(step.target, span, block_offset(side, rank), nbytes)
             step.source.data = letter.data + size
         size += _record_size(nbytes)
     return size
@@ -174,8 +190,10 @@ def exchange_blocks(schedule: Schedule, call: Call, sent: Side) -> None:
     _straight(schedule, call, sent, True)
     if sent.buffer and received.buffer and not call.remote and not call.in_place:
         me = call.rank
-        at = block_offset(received, me)
-        copy(schedule, received, at, sent, block_offset(sent, me), block_size(sent, me))
+        copy(
+            schedule, span_of(received, me), block_offset(received, me), span_of(sent, me),
+            block_offset(sent, me), block_size(sent, me),
+        )  # fmt: skip
     _straight(schedule, call, received, False)
     if not _uses_letters(call):
         return

@@ -16,14 +16,17 @@ from numba_ep.arguments.collective import (
     REDUCE_SCATTER,
     SCAN,
     SCATTER,
+    TYPED,
     VECTOR,
     Call,
     Side,
     begin_terms,
     block_offset,
     block_size,
+    blocks_in,
     kind_of,
     reduces,
+    sends_blocks,
 )
 from numba_ep.arguments.user_ops import UNLIKE, set_reduction
 from numba_ep.buffers.buffer import (
@@ -35,10 +38,14 @@ from numba_ep.buffers.buffer import (
     Words,
     agree,
     check,
+    has_items,
+    item_count,
+    mismatch,
     narrow,
     narrow_blocks,
 )
-from numba_ep.buffers.spans import set_part
+from numba_ep.buffers.spans import Span, set_part
+from numba_ep.buffers.typed_blocks import check_typed_blocks, typed_block
 from numba_ep.errors import NO_TOPOLOGY, BadValue, fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Int64s
@@ -46,12 +53,10 @@ from numba_ep.libmpi import PROC_NULL
 from numba_ep.state.comms import Comm
 
 ROOT = MPI.ROOT
+_ODD_MULTIPLIER = 0x01000193
 _BAD_ROOT = problem(MPI.ERR_ROOT, "root {0} is not one of the {1} ranks")
 _NOT_INTER = problem(MPI.ERR_COMM, "an intercommunicator has no scans")
 _WRONG_LENGTH = problem(MPI.ERR_ARG, "expected {0} counts or displacements, not {1}", BadValue)
-_PART_OF_ITEM = problem(
-    MPI.ERR_COUNT, "the buffer's {0} bytes do not divide into {1}-byte items", BadValue
-)
 _OUTSIDE = problem(
     MPI.ERR_COUNT,
     "block {0}, of count {1} at displacement {2}, does not fit in the buffer's {3} items",
@@ -80,28 +85,26 @@ def _one_block(side: Side, comm: Comm, buffer: Buffer, writing: bool) -> None:
     _adopt(side, buffer, buffer.nbytes, 0)
 
 
-@native
+@native(inline=True)
 def _fill_table(side: Side, comm: Comm, blocks: int, counts: Words, displacements: Words) -> None:
     """With no counts, the items are shared out. One number for the displacements is a stride."""
     buffer = side.buffer
     for given in (counts, displacements):
         if given.length >= 0 and given.length != blocks:
             fail(comm, _WRONG_LENGTH, blocks, given.length)
-    itemsize = max(buffer.itemsize, 1)
-    items = buffer.nbytes // itemsize
-    if counts.length < 0 and buffer.count == ABSENT and items * itemsize != buffer.nbytes:
-        fail(comm, _PART_OF_ITEM, buffer.nbytes, itemsize)
+    each, extra = buffer.count, 0
+    if counts.length < 0 and each == ABSENT and blocks:
+        each, extra = divmod(item_count(comm, buffer), blocks)
     end = 0
     for i in range(blocks):
-        count = items // blocks + (items % blocks > i) if buffer.count == ABSENT else buffer.count
+        count = counts.items[i] if counts.length >= 0 else each + (i < extra)
         start = end if buffer.displacement == ABSENT else buffer.displacement * i
-        count = counts.items[i] if counts.length >= 0 else count
         start = displacements.items[i] if displacements.length >= 0 else start
-        if count < 0 or (count and not 0 <= start <= items - count):
-            fail(comm, _OUTSIDE, i, count, start, items)
+        if not has_items(buffer, start, count):
+            fail(comm, _OUTSIDE, i, count, start, buffer.nbytes // max(buffer.itemsize, 1))
         end = start + count
-        side.table[2 * i] = start * itemsize if count else 0
-        side.table[2 * i + 1] = count * itemsize
+        side.table[2 * i] = start * buffer.itemsize if count else 0
+        side.table[2 * i + 1] = count * buffer.itemsize
 
 
 @native
@@ -111,19 +114,45 @@ def _unspecify(buffer: Buffer) -> None:
 
 
 @native
-def _blocks(
+def _typed_blocks(
     side: Side, comm: Comm, buffer: Buffer, writing: bool, blocks: int, table: Int64s
+) -> None:
+    check_typed_blocks(comm, buffer, writing, blocks)
+    _adopt(side, buffer, 0, 0)
+    side.table = table
+    side.parts = Span(table.address + 16 * blocks)
+    for i in range(blocks):
+        typed_block(comm, buffer, i, side.parts[i])
+        table[2 * i], table[2 * i + 1] = 0, side.parts[i].nbytes
+
+
+@native
+def _blocks(
+    call: Call, side: Side, comm: Comm, buffer: Buffer, writing: bool, blocks: int, table: Int64s
 ) -> None:
     if not table:
         narrow_blocks(comm, buffer, writing, max(blocks, 1))
         _adopt(side, buffer, buffer.count * buffer.itemsize, buffer.count * buffer.itemsize)
-        return
-    check(comm, buffer, writing)
-    if not buffer.flags & SPECIFIED:
-        _unspecify(buffer)
-    _adopt(side, buffer, 0, 0)
-    side.table = table
-    _fill_table(side, comm, blocks, buffer.counts, buffer.displacements)
+    elif call.number & TYPED:
+        _typed_blocks(side, comm, buffer, writing, blocks, table)
+    else:
+        if buffer.flags & ~SPECIFIED or (buffer.flags and buffer.datatype >= 0):
+            check(comm, buffer, writing)
+        if not buffer.flags & SPECIFIED:
+            _unspecify(buffer)
+        _adopt(side, buffer, 0, 0)
+        side.table = table
+        _fill_table(side, comm, blocks, buffer.counts, buffer.displacements)
+
+
+@native(inline=True)
+def _words_per_block(number: int) -> int:
+    return 2 + Span.SIZE // 8 if number & TYPED else 2
+
+
+@native(inline=True)
+def _table_after(call: Call, tables: Int64s, blocks: int) -> Int64s:
+    return Int64s(tables.address + 8 * _words_per_block(call.number) * blocks if tables else 0)
 
 
 @native(inline=True)
@@ -135,7 +164,7 @@ def _alias(side: Side, whole: Side, index: int) -> None:
 
 
 @native(inline=True)
-def _is_in_place(comm: Comm, buffer: Buffer) -> bool:
+def is_in_place(comm: Comm, buffer: Buffer) -> bool:
     """As in mpi4py, a bare None means IN_PLACE."""
     return not comm.is_inter and (buffer.flags & IN_PLACE != 0 or buffer.flags == IS_NONE)
 
@@ -144,6 +173,12 @@ def _is_in_place(comm: Comm, buffer: Buffer) -> bool:
 def is_root(call: Call, comm: Comm) -> bool:
     """Tell whether this rank is the root of a rooted collective."""
     return call.root == (ROOT if comm.is_inter else comm.rank)
+
+
+@native(raises=True)
+def _refuse_own_type(call: Call, comm: Comm) -> None:
+    sent, received = call.send.signature, call.receive.signature
+    fail(comm, mismatch(_OWN_TYPE, sent, received), sent, received)
 
 
 @native
@@ -161,8 +196,8 @@ def _describe_movement(
             _one_block(send if root else receive, comm, received, not root)
     elif kind == SCATTER:
         if root:
-            _blocks(send, comm, sent, False, peers, tables)
-        call.in_place = root and _is_in_place(comm, received)
+            _blocks(call, send, comm, sent, False, peers, tables)
+        call.in_place = root and is_in_place(comm, received)
         if call.in_place:
             _alias(receive, send, comm.rank)
         elif leaf:
@@ -171,29 +206,29 @@ def _describe_movement(
         if not comm.neighbours:
             fail(comm, NO_TOPOLOGY)
         incoming = comm.neighbours.source_count
-        _blocks(receive, comm, received, True, incoming, tables)
+        _blocks(call, receive, comm, received, True, incoming, tables)
         if kind == NEIGHBOR_ALLTOALL:
-            table = Int64s(tables.address + 16 * incoming if tables else 0)
-            _blocks(send, comm, sent, False, comm.neighbours.destination_count, table)
+            table = _table_after(call, tables, incoming)
+            _blocks(call, send, comm, sent, False, comm.neighbours.destination_count, table)
         else:
             _one_block(send, comm, sent, False)
     else:
         if root or kind != GATHER:
-            _blocks(receive, comm, received, True, peers, tables)
-            call.in_place = _is_in_place(comm, sent)
+            _blocks(call, receive, comm, received, True, peers, tables)
+            call.in_place = is_in_place(comm, sent)
         if kind == ALLTOALL and call.in_place:
             _adopt(send, received, receive.size, receive.stride)
-            send.table = receive.table
+            send.table, send.parts = receive.table, receive.parts
         elif kind == ALLTOALL:
-            table = Int64s(tables.address + 16 * peers if tables else 0)
-            _blocks(send, comm, sent, False, peers, table)
+            table = _table_after(call, tables, peers)
+            _blocks(call, send, comm, sent, False, peers, table)
         elif call.in_place:
             _alias(send, receive, comm.rank)
         elif leaf:
             _one_block(send, comm, sent, False)
     if send.buffer and receive.buffer and not comm.is_inter and kind <= ALLTOALL:
         if block_size(send, comm.rank) and not agree(send.signature, receive.signature):
-            fail(comm, _OWN_TYPE, send.signature, receive.signature)
+            _refuse_own_type(call, comm)
         if block_size(send, comm.rank) != block_size(receive, comm.rank):
             fail(comm, _OWN_SIZE, block_size(send, comm.rank), block_size(receive, comm.rank))
     side = send if send.buffer and kind != ALLGATHER else receive
@@ -217,10 +252,12 @@ def _describe_reduce_scatter(
         total = 0
         for rank in range(comm.size):
             total += block_size(send, rank)
+            call.terms.root = call.terms.root * _ODD_MULTIPLIER + total
         if total != whole.nbytes:
-            fail(comm, _SUM_OF_COUNTS, total // whole.itemsize, whole.nbytes // whole.itemsize)
+            itemsize = max(whole.itemsize, 1)
+            fail(comm, _SUM_OF_COUNTS, total // itemsize, whole.nbytes // itemsize)
     else:
-        _blocks(send, comm, whole, call.in_place != 0, comm.size, table)
+        _blocks(call, send, comm, whole, call.in_place != 0, comm.size, table)
     size = block_size(send, comm.rank)
     if call.in_place:
         _adopt(call.receive, received, size, 0)
@@ -238,7 +275,7 @@ def _describe_reduction(
     send = call.send
     receive = call.receive
     receives = call.kind != REDUCE or is_root(call, comm)
-    call.in_place = receives and _is_in_place(comm, sent)
+    call.in_place = receives and is_in_place(comm, sent)
     if comm.is_inter and SCAN <= call.kind <= EXSCAN:
         fail(comm, _NOT_INTER)
     if call.kind == REDUCE_SCATTER:
@@ -255,7 +292,7 @@ def _describe_reduction(
         return
     if send.buffer and receive.buffer and receive.nbytes | send.size:
         if not agree(send.signature, receive.signature):
-            fail(comm, _OWN_TYPE, send.signature, receive.signature)
+            _refuse_own_type(call, comm)
         if call.kind != REDUCE_SCATTER and (
             send.nbytes != receive.nbytes or send.buffer.element != received.element
         ):
@@ -273,7 +310,8 @@ def begin_call(call: Call, comm: Comm, number: int) -> None:
     """Fill in what a zeroed call has from its communicator, which is all that a barrier has."""
     call.number = number
     call.kind = kind_of(number)
-    begin_terms(call.terms, comm, number)
+    call.is_vector = number & VECTOR
+    begin_terms(call.terms, number)
     call.rank = comm.rank
     call.neighbours = comm.neighbours
     if not comm.is_passthrough:
@@ -287,9 +325,35 @@ def table_words(comm: Comm, number: int) -> int:
     edges = (
         comm.neighbours.source_count + comm.neighbours.destination_count if comm.neighbours else 0
     )
-    return 2 * (
+    return _words_per_block(number) * (
         edges if kind_of(number) >= NEIGHBOR_ALLGATHER else 2 * max(comm.size, comm.peer_count)
     )
+
+
+@native(inline=True)
+def _set_root(call: Call, comm: Comm, root: int) -> None:
+    if not 0 <= root < comm.peer_count and not (comm.is_inter and root in (ROOT, PROC_NULL)):
+        fail(comm, _BAD_ROOT, root, comm.peer_count)
+    call.root = root
+    call.terms.root = max(root, 0)  # the root's group of an intercommunicator disagrees on it
+
+
+@native
+def describe_strings(call: Call, comm: Comm, sent: Buffer, root: int, table: Int64s) -> int:
+    """As `describe`, for what a call on strings sends. Return the number of those strings."""
+    kind = call.kind
+    _set_root(call, comm, root)
+    if kind >= NEIGHBOR_ALLGATHER and not comm.neighbours:
+        fail(comm, NO_TOPOLOGY)
+    if not (is_root(call, comm) if kind == BCAST or kind == SCATTER else root >= 0):
+        return 0
+    count = blocks_in(call, True) if sends_blocks(kind) else 1
+    if sends_blocks(kind):
+        _blocks(call, call.send, comm, sent, False, count, table)
+    else:
+        _one_block(call.send, comm, sent, False)
+    call.send.signature = 0
+    return count
 
 
 @native(inline=True)
@@ -298,14 +362,11 @@ def describe(
     tables: Int64s,
 ) -> None:  # fmt: skip
     """Go on from `begin_call`. The root is 0 if there is none; `tables` is NULL without VECTOR."""
-    call.is_vector = call.number & VECTOR
-    if not 0 <= root < comm.peer_count and not (comm.is_inter and root in (ROOT, PROC_NULL)):
-        fail(comm, _BAD_ROOT, root, comm.peer_count)
-    call.root = call.terms.root = root
+    _set_root(call, comm, root)
     if reduces(call.kind):
         _describe_reduction(call, comm, sent, received, op, counts, tables)
     else:
         _describe_movement(call, comm, sent, received, tables)
     if comm.is_inter and root < 0:  # the root's group disagrees on everything
-        call.terms.root = call.terms.nbytes = call.terms.signature = 0
+        call.terms.nbytes = call.terms.signature = 0
         call.terms.op = call.terms.element = 0

@@ -14,46 +14,50 @@ from numba_ep.arguments.collective import (
     BCAST,
     EXSCAN,
     GATHER,
-    OTHER_SIZE,
-    OTHER_TYPE,
     REDUCE,
     REDUCE_SCATTER,
     SCAN,
     SCATTER,
     Call,
-    Side,
-    Trouble,
     block_offset,
     block_size,
-    note_trouble,
     reduces,
+    span_of,
 )
-from numba_ep.buffers.buffer import agree
 from numba_ep.buffers.spans import Span, copy_span, pack, set_span, unpack
-from numba_ep.collectives.board import meet, next_meeting, shown_by
-from numba_ep.errors import fail
-from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import stack, uninitialised
+from numba_ep.collectives.board import meet
+from numba_ep.collectives.seats import ring_of
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import uninitialised
 from numba_ep.jit.records import NULL, OWN_LINE, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.operations import combine
 from numba_ep.state.comms import Comm
 from numba_ep.state.locks import unlock
-from numba_ep.supervision.failure import acquire, fail_team
+from numba_ep.supervision.failure import acquire
 
 #: Reductions go a chunk at a time, so that partial results stay in the first-level cache.
-CHUNK_BYTES = 8 << 10
+_CHUNK_BYTES = 8 << 10
 #: Slices end on multiples of this many items, so that two threads seldom write one cache line.
 _GRAIN = 64
 
 
 class _Chunk(Record):
-    data: Annotated[Int8s, Inline(CHUNK_BYTES), OWN_LINE]
+    data: Annotated[Int8s, Inline(_CHUNK_BYTES), OWN_LINE]
 
 
 @native(inline=True)
-def _call_of(comm: Comm, rank: int) -> Call:
-    return Call(Int64s(shown_by(comm, rank, 8))[0])
+def show_call(comm: Comm, call: Call) -> None:
+    """Before a meeting, tell the other threads where this rank's call is."""
+    ring = ring_of(comm, comm.rank)
+    if ring.call != call:  # in a loop it is the same, and then they keep the line
+        ring.call = call
+
+
+@native(inline=True)
+def call_of(comm: Comm, rank: int) -> Call:
+    """Return the call of a rank that has come, and that waits for this one."""
+    return ring_of(comm, rank).call
 
 
 @native(inline=True)
@@ -75,10 +79,10 @@ def _reduce_chunk(call: Call, comm: Comm, offset: int, nbytes: int, at: int) -> 
     """Reduce the operands' bytes at `offset` into the results' at `at`."""
     total = uninitialised(_Chunk).address
     room = uninitialised(_Chunk).address
-    result = _call_of(comm, call.root).receive if call.kind == REDUCE else call.receive
-    value = _flat(_call_of(comm, 0).send, offset, nbytes, total)
+    result = call_of(comm, call.root).receive if call.kind == REDUCE else call.receive
+    value = _flat(call_of(comm, 0).send, offset, nbytes, total)
     for rank in range(1, comm.size):
-        operand = _flat(_call_of(comm, rank).send, offset, nbytes, room)
+        operand = _flat(call_of(comm, rank).send, offset, nbytes, room)
         out = result.data + at if rank == comm.size - 1 and not result.layout else total
         combine(call.reduction, out, value, operand, nbytes)
         value = out
@@ -87,7 +91,7 @@ def _reduce_chunk(call: Call, comm: Comm, offset: int, nbytes: int, at: int) -> 
     if call.kind == ALLREDUCE:
         for rank in range(comm.size):
             if rank != comm.rank:
-                unpack(_call_of(comm, rank).receive, at, value, nbytes)
+                unpack(call_of(comm, rank).receive, at, value, nbytes)
 
 
 @native
@@ -95,11 +99,11 @@ def _scan_chunk(call: Call, comm: Comm, offset: int, nbytes: int) -> None:
     total = uninitialised(_Chunk).address
     spare = uninitialised(_Chunk).address
     room = uninitialised(_Chunk).address
-    value = _flat(_call_of(comm, 0).send, offset, nbytes, total)
+    value = _flat(call_of(comm, 0).send, offset, nbytes, total)
     if call.kind == SCAN:
-        unpack(_call_of(comm, 0).receive, offset, value, nbytes)
+        unpack(call_of(comm, 0).receive, offset, value, nbytes)
     for rank in range(1, comm.size):
-        other = _call_of(comm, rank)
+        other = call_of(comm, rank)
         result = other.receive
         out = result.data + offset if call.kind == SCAN and not result.layout else spare
         if call.kind == SCAN or rank < comm.size - 1:
@@ -120,7 +124,7 @@ def _reduce(call: Call, comm: Comm) -> None:
         origin = 0
         offset = _cut(call.send.nbytes, itemsize, comm.rank, comm.size)
         end = _cut(call.send.nbytes, itemsize, comm.rank + 1, comm.size)
-    chunk = CHUNK_BYTES // itemsize * itemsize
+    chunk = _CHUNK_BYTES // itemsize * itemsize
     while offset < end:
         nbytes = min(chunk, end - offset)
         if SCAN <= call.kind <= EXSCAN:
@@ -133,95 +137,73 @@ def _reduce(call: Call, comm: Comm) -> None:
 @native
 def _broadcast(call: Call, comm: Comm) -> None:
     """The root copies its share of every rank's data, and each rank the rest of its own."""
-    source = _call_of(comm, call.root).send
+    source = call_of(comm, call.root).send
     share = _cut(source.nbytes, 1, 1, comm.size)
     if comm.rank != call.root:
         copy_span(call.receive, share, source, share, source.nbytes - share)
         return
     for rank in range(comm.size):
         if rank != comm.rank:
-            copy_span(_call_of(comm, rank).receive, 0, source, 0, share)
+            copy_span(call_of(comm, rank).receive, 0, source, 0, share)
 
 
 @native(inline=True)
-def _blocks_agree(ours: Side, index: int, theirs: Side, rank: int, trouble: Trouble) -> bool:
-    """Compare our block for `rank` with its block for us, which is `index`."""
-    size = block_size(ours, rank)
-    if size and not agree(ours.signature, theirs.signature):
-        note_trouble(trouble, OTHER_TYPE, rank, theirs.signature, ours.signature)
-    elif size != block_size(theirs, index):
-        note_trouble(trouble, OTHER_SIZE, rank, block_size(theirs, index), size)
-    else:
-        return True
-    return False
-
-
-@native(inline=True)
-def _copy_block(target: Side, sender: int, source: Side, receiver: int) -> None:
-    at = block_offset(target, sender)
-    copy_span(target, at, source, block_offset(source, receiver), block_size(target, sender))
+def _copy_block(receiver: Call, sender: Call) -> None:
+    at = block_offset(receiver.receive, sender.rank)
+    offset = block_offset(sender.send, receiver.rank)
+    copy_span(receiver.receive, at, sender.send, offset, receiver.terms.nbytes)
 
 
 @native
-def _move(call: Call, comm: Comm, trouble: Trouble) -> None:
-    """Both ends check each block. The receiver copies it, except in a gather."""
-    me = comm.rank
-    root = call.root
-    rooted = call.kind == GATHER or call.kind == SCATTER
-    for step in range(comm.size if not rooted or me == root else 1):
-        rank = (
-            root
-            if rooted and me != root
-            else me + step - (comm.size if me + step >= comm.size else 0)
-        )
-        other = _call_of(comm, rank)
-        if rank == me:
-            if not call.in_place:
-                _copy_block(call.receive, me, call.send, me)
-            continue
-        sends = not rooted or (call.kind == GATHER) == (me != root)
-        if sends and _blocks_agree(call.send, me, other.receive, rank, trouble):
-            if call.kind == GATHER:
-                _copy_block(other.receive, me, call.send, rank)
-        if (not rooted or not sends) and _blocks_agree(call.receive, me, other.send, rank, trouble):
-            if call.kind != GATHER:
-                _copy_block(call.receive, rank, other.send, me)
+def _move(call: Call, comm: Comm) -> None:
+    """The receiver copies each block, except in a gather."""
+    if call.kind == GATHER or call.kind == SCATTER:
+        root = call_of(comm, call.root)
+        if call.kind == GATHER and not call.in_place:
+            _copy_block(root, call)
+        elif not call.in_place:
+            _copy_block(call, root)
+        return
+    for step in range(call.in_place != 0, comm.size):
+        _copy_block(call, call_of(comm, (comm.rank + step) % comm.size))
 
 
 @native
-def _work(call: Call, comm: Comm, trouble: Trouble) -> None:
+def set_aside(call: Call, comm: Comm) -> int:
+    """Have a call send a copy of the blocks that it will overwrite. Return that memory, or 0."""
+    side = call.send
+    if not call.in_place or (call.kind != ALLTOALL and call.kind != REDUCE_SCATTER):
+        return 0
+    total = 0
+    for rank in range(comm.size):
+        total += block_size(side, rank)
+    table = Int64s(allocate(16 * comm.size + total))
+    data = table.address + 16 * comm.size
+    end = 0
+    for rank in range(comm.size):
+        table[2 * rank], table[2 * rank + 1] = end, block_size(side, rank)
+        pack(data + end, span_of(side, rank), block_offset(side, rank), block_size(side, rank))
+        end += block_size(side, rank)
+    signature = side.signature
+    set_span(side, data, total)
+    side.signature, side.table, side.parts = signature, table, NULL
+    return table.address
+
+
+@native
+def run_direct(call: Call, comm: Comm) -> None:
+    """Do a call whose counts all ranks know, and whose operation, if any, is compiled."""
+    aside = set_aside(call, comm)
+    show_call(comm, call)
+    meet(comm, call.terms)
+    acquire(comm.endpoint, comm)
     if reduces(call.kind):
         _reduce(call, comm)
     elif call.kind == BCAST:
         _broadcast(call, comm)
     else:
-        _move(call, comm, trouble)
-
-
-@native
-def run_direct(call: Call, comm: Comm) -> None:
-    """Do any call but a neighbourhood one, on a communicator that is within one process."""
-    aside = 0
-    if call.in_place and (call.kind == ALLTOALL or call.kind == REDUCE_SCATTER):
-        signature = call.send.signature
-        aside = allocate(call.send.nbytes)
-        pack(aside, call.send, 0, call.send.nbytes)
-        set_span(call.send, aside, call.send.nbytes)
-        call.send.signature = signature
-    next_meeting(comm)
-    Int64s(shown_by(comm, comm.rank, 8))[0] = call.address
-    meet(comm, call.terms)
-    trouble = stack(Trouble)
-    outcome = stack(Outcome)
-    acquire(comm.endpoint, comm)
-    succeeded = attempt(outcome, function_address(_work), call, comm, trouble)
+        _move(call, comm)
     unlock(comm.endpoint.lock)
-    if not succeeded:  # a user's operation has raised, and the others' results are incomplete
-        fail_team(comm.team, comm.endpoint.id)
-        rethrow(outcome)
-    next_meeting(comm)
-    meet(comm, NULL)
+    meet(comm, call.terms)
     if aside:
         free(aside)
-    if trouble.problem:
-        fail(comm, trouble.problem, trouble.rank, trouble.theirs, trouble.ours)

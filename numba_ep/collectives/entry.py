@@ -10,31 +10,32 @@ from numba_ep.arguments.collective import (
     BARRIER,
     BCAST,
     KIND_SHIFT,
-    NEIGHBOR_ALLGATHER,
     REDUCE_SCATTER,
     VECTOR,
     Call,
     Terms,
     begin_terms,
     kind_of,
+    part_of_call,
 )
-from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words, narrow, set_buffer, set_bytes
-from numba_ep.collectives.board import begin_use, end_use, has_board, meet, next_meeting
-from numba_ep.collectives.describe import begin_call, describe, table_words
-from numba_ep.collectives.direct import CHUNK_BYTES, run_direct
-from numba_ep.collectives.running import run_schedule
-from numba_ep.collectives.small import allreduce_plainly, is_small, run_shown
+from numba_ep.buffers.buffer import Buffer, Words, narrow, set_buffer, set_bytes
+from numba_ep.collectives.board import meet
+from numba_ep.collectives.describe import begin_call, describe, is_in_place, table_words
+from numba_ep.collectives.disagreement import break_board
+from numba_ep.collectives.plain import run_plainly
+from numba_ep.collectives.routes import route
 from numba_ep.engine.comms import blank_comm, enter
-from numba_ep.errors import CALL_OPTION_BITS
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import stack, uninitialised
+from numba_ep.jit.primitives import exchange, stack, store_release, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
 from numba_ep.passthrough.collectives import pass_collective
 from numba_ep.passthrough.functions import declare, declare_forms
-from numba_ep.state.comms import Comm
+from numba_ep.state.collectives import NO_BOARD
+from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.requests import HELD
+from numba_ep.supervision.failure import check_team, raise_shared_use
 
 _ROOM_WORDS = 128
 _LIBRARY_CALLS = {
@@ -57,63 +58,72 @@ class _Room(Record):
     words: Annotated[Int64s, Inline(_ROOM_WORDS)]
 
 
-@native
-def _among_endpoints(call: Call, comm: Comm) -> int:
-    if call.number & HELD or call.kind >= NEIGHBOR_ALLGATHER or not has_board(comm):
-        return run_schedule(call, comm, True)
-    if is_small(call, comm.size):
-        run_shown(call, comm)
-    elif call.group.process_count == 1 and call.reduction.itemsize <= CHUNK_BYTES:
-        run_direct(call, comm)
-    else:
-        next_meeting(comm)
-        meet(comm, call.terms)
-        run_schedule(call, comm, False)
-    return 0
+@native(inline=True)
+def _begin_use(comm: Comm) -> None:
+    """Keep other threads out of a communicator's collectives, as siblings trust what it shows."""
+    check_team(comm.team, comm)  # a rank that runs ahead has no wait in which to notice
+    if exchange(comm.collectives.in_use, 1):  # acquires what `_end_use` released
+        raise_shared_use(comm.endpoint, comm)
 
 
 @native(inline=True)
-def _perform(call: Call, comm: Comm, op: int) -> int:
-    if comm.is_passthrough:
-        return pass_collective(call, comm, op)
-    outcome = uninitialised(Outcome)
-    begin_use(comm)
-    succeeded = attempt(outcome, function_address(_among_endpoints), call, comm)
-    end_use(comm)
+def _end_use(comm: Comm, succeeded: bool, outcome: Outcome) -> int:
+    """Let the next collective begin. Return what this one gave, or raise what it raised."""
+    if not succeeded and comm.collectives.midway:
+        break_board(comm)
+    store_release(comm.collectives.in_use, 0)
     if not succeeded:
         rethrow(outcome)
     return outcome.result
 
 
+@native(inline=True)
+def perform(call: Call, comm: Comm, op: int) -> int:
+    """Do a call that has been described. Return its request, or 0 if it is blocking."""
+    if comm.is_passthrough:
+        return pass_collective(call, comm, op)
+    outcome = uninitialised(Outcome)
+    _begin_use(comm)
+    return _end_use(comm, attempt(outcome, function_address(route), call, comm), outcome)
+
+
 @native
-def _start(
+def start_collective(
     comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int, counts: Words,
     tables: Int64s,
 ) -> int:  # fmt: skip
+    """Describe a call and `perform` it."""
     call = stack(Call)
     begin_call(call, comm, number)
-    describe(call, comm, sent, received, root, op, counts, tables)
-    return _perform(call, comm, op)
+    if call.kind != BARRIER:
+        describe(call, comm, sent, received, root, op, counts, tables)
+    return perform(call, comm, op)
 
 
 @native
-def _barrier_by_messages(comm: Comm, number: int) -> int:
-    call = stack(Call)
-    begin_call(call, comm, number)
-    return _perform(call, comm, 0)
+def _try_plainly(
+    comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int
+) -> int:
+    if kind_of(number) != BARRIER:
+        return run_plainly(comm, number, sent, received, root, op)
+    terms = stack(Terms)
+    begin_terms(terms, number)
+    meet(comm, terms)
+    return True
 
 
 @native(inline=True)
-def _barrier(comm: Comm, number: int) -> int:
-    if comm.is_passthrough or number & HELD or not has_board(comm):
-        return _barrier_by_messages(comm, number)
-    terms = stack(Terms)
-    begin_terms(terms, comm, number)
-    begin_use(comm)
-    next_meeting(comm)
-    meet(comm, terms)
-    end_use(comm)
-    return 0
+def _with_equal_counts(
+    comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int
+) -> int:
+    if comm.collectives.seats and not number & HELD:
+        outcome = uninitialised(Outcome)
+        _begin_use(comm)
+        function = function_address(_try_plainly)
+        succeeded = attempt(outcome, function, comm, number, sent, received, root, op)
+        if _end_use(comm, succeeded, outcome):
+            return 0
+    return start_collective(comm, number, sent, received, root, op, NULL, NULL)
 
 
 @native
@@ -121,11 +131,8 @@ def _as_part_of_call(
     comm: Comm, inner: int, sent: Buffer, received: Buffer, root: int, op: int
 ) -> int:
     """Do a collective under the name of the call in progress. Return its request, or 0."""
-    options = (1 << CALL_OPTION_BITS) - 1
-    number = inner if comm.is_passthrough else (comm.call & ~options) | (inner & options)
-    if inner == _BARRIER:
-        return _barrier(comm, number)
-    return _start(comm, number, sent, received, root, op, NULL, NULL)
+    number = inner if comm.is_passthrough else part_of_call(comm, inner)
+    return _with_equal_counts(comm, number, sent, received, root, op)
 
 
 @native
@@ -177,14 +184,14 @@ def _start_vector(
     words = table_words(comm, number) + comm.size
     room = uninitialised(_Room).words
     tables = room if words <= _ROOM_WORDS else Int64s(allocate(8 * words))
-    in_place = sent.flags & IN_PLACE != 0 or sent.flags == IS_NONE
-    if kind_of(number) == REDUCE_SCATTER and counts.length < 0 and not (in_place or comm.is_inter):
+    lacks_counts = kind_of(number) == REDUCE_SCATTER and counts.length < 0
+    if lacks_counts and not (comm.is_inter or is_in_place(comm, sent)):
         narrow(comm, received, True)  # as in mpi4py, the counts are those of the receive buffers
         tables[0] = received.nbytes // max(received.itemsize, 1)
         counts.items = Int64s(tables.address + 8 * table_words(comm, number))
         counts.length = comm.size
         allgather_within(comm, tables.address, 8, counts.items.address)
-    request = _start(comm, number, sent, received, root, op, counts, tables)
+    request = start_collective(comm, number, sent, received, root, op, counts, tables)
     if tables != room:
         free(tables)
     return request
@@ -193,15 +200,13 @@ def _start_vector(
 @native(nogil=True)
 def barrier(word: int, call: int) -> int:
     """Every form of barrier. Return its request, or 0 if it is blocking."""
-    return _barrier(enter(word, call), call)
+    return _with_equal_counts(enter(word, call), call, NULL, NULL, 0, 0)
 
 
 @native(nogil=True)
 def collective(word: int, call: int, sent: Buffer, received: Buffer, root: int, op: int) -> None:
     """Any other blocking collective whose ranks have equal counts."""
-    comm = enter(word, call)
-    if kind_of(call) != ALLREDUCE or not allreduce_plainly(comm, call, sent, received, op):
-        _start(comm, call, sent, received, root, op, NULL, NULL)
+    _with_equal_counts(enter(word, call), call, sent, received, root, op)
 
 
 @native(nogil=True, keeps=True)
@@ -212,21 +217,32 @@ def any_collective(
     comm = enter(word, call)
     if call & VECTOR:
         return _start_vector(comm, call, sent, received, root, op, counts)
-    return _start(comm, call, sent, received, root, op, NULL, NULL)
+    return start_collective(comm, call, sent, received, root, op, NULL, NULL)
+
+
+@native
+def stand_in_for(stand_in: Comm, comm: Comm, ranks: RankMap, rank: int) -> None:
+    """Let a zeroed communicator reach some ranks as `comm` would, with no board."""
+    stand_in.call = comm.call
+    stand_in.endpoint = comm.endpoint
+    stand_in.id = comm.id
+    stand_in.rank = rank
+    stand_in.size = stand_in.peer_count = ranks.size
+    stand_in.peers = ranks.rows
+    stand_in.collectives.board = NO_BOARD
 
 
 @native
 def shadow_of(word: int, call: int) -> int:
     """Return a communicator for messages in the context of the collectives, for `forget_comm`.
 
-    Schedules leave it the tags from 2**30.
+    Schedules leave it the tags from 2**30, but for the last.
     """
     comm = enter(word, call)
     shadow = blank_comm(comm.endpoint, call)
     shadow.team = NULL  # so that freeing the team leaves it alone
-    shadow.id = comm.id + 1
-    shadow.rank = comm.rank
-    shadow.size = comm.size
-    shadow.peers = comm.peers
-    shadow.peer_count = comm.peer_count
+    stand_in_for(
+        shadow, comm, comm.context.remote if comm.is_inter else comm.context.group, comm.rank
+    )
+    shadow.id += 1
     return shadow.word

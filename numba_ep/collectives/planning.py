@@ -21,11 +21,13 @@ from numba_ep.arguments.collective import (
     block_offset,
     block_size,
     pack_terms,
+    span_of,
 )
 from numba_ep.buffers.spans import Span, set_part
 from numba_ep.collectives import algorithms
 from numba_ep.collectives.algorithms import (
     EVERYBODY,
+    LARGE_BYTES,
     LEADERS,
     LOCAL,
     Circle,
@@ -36,7 +38,7 @@ from numba_ep.collectives.algorithms import (
     set_circle,
     share_out,
 )
-from numba_ep.collectives.bundles import SMALL_BYTES, exchange_blocks
+from numba_ep.collectives.bundles import SMALL_BYTES, exchange_blocks, pass_block
 from numba_ep.collectives.schedule import (
     CHECK_TERMS,
     Schedule,
@@ -225,9 +227,40 @@ def _scatter_total(schedule: Schedule, call: Call, total: Span) -> None:
     copy(schedule, call.receive, 0, total, 0, call.receive.nbytes)
 
 
+@native(inline=True)
+def _is_flat(call: Call) -> bool:
+    """Tell whether the ranks are all in one process, or each in its own."""
+    return call.group.process_count == 1 or call.group.process_count == call.group.size
+
+
+@native
+def _reduce_scatter_pairwise(schedule: Schedule, call: Call) -> None:
+    """Each block goes straight to its rank, so there is room to find for one block at most."""
+    rows, size = call.group.rows, call.group.size
+    nbytes = call.receive.nbytes
+    result = _work_for(schedule, NULL if call.in_place else call.receive, nbytes)
+    value = stack(Span)
+    set_part(value, call.send, block_offset(call.send, call.rank), nbytes)
+    value = flattened(schedule, value)
+    got = result
+    for step in range(1, size):
+        other = (call.rank + step) % size
+        got = temporary(schedule, nbytes) if step == 2 else got
+        pass_block(schedule, rows[other].endpoint, call.send, other, True)
+        receive(schedule, rows[(call.rank - step) % size].endpoint, got, 0, nbytes)
+        wait(schedule)
+        reduce(schedule, result, value, got, 0, nbytes)
+        value = result
+    copy(schedule, call.receive, 0, value, 0, nbytes)
+
+
 @native
 def _reduce_scatter(schedule: Schedule, call: Call) -> None:
     nbytes = call.send.nbytes
+    few_rounds = call.group.size <= _FEW_RANKS or nbytes >= call.group.size * LARGE_BYTES
+    if schedule.reduction.commutative and few_rounds and _is_flat(call):
+        _reduce_scatter_pairwise(schedule, call)
+        return
     work = temporary(schedule, nbytes)
     if not schedule.reduction.commutative:
         _reduce(schedule, call, work, 0)
@@ -307,8 +340,18 @@ def _exchange(schedule: Schedule, call: Call) -> None:
     sent = stack(Side)
     copy_bytes(sent.address, call.send.address, Side.SIZE)
     if call.kind == ALLTOALL and call.in_place:
-        set_part(sent, temporary(schedule, sent.nbytes), 0, sent.nbytes)
-        copy(schedule, sent, 0, call.send, 0, sent.nbytes)
+        sent.table = Int64s(memory(schedule, 16 * call.group.size))
+        sent.parts = NULL
+        total = 0
+        for rank in range(call.group.size):
+            sent.table[2 * rank], sent.table[2 * rank + 1] = total, block_size(call.send, rank)
+            total += block_size(sent, rank)
+        set_part(sent, temporary(schedule, total), 0, total)
+        for rank in range(call.group.size):
+            copy(
+                schedule, sent, block_offset(sent, rank), span_of(call.send, rank),
+                block_offset(call.send, rank), block_size(sent, rank),
+            )  # fmt: skip
     exchange_blocks(schedule, call, sent)
 
 
@@ -319,13 +362,10 @@ def _with_neighbours(schedule: Schedule, call: Call) -> None:
     for step in range(edges.destination_count):
         i = step ^ edges.is_grid  # where both ways lead to one rank, blocks must cross over
         if edges.destinations[i] >= 0:
-            peer = rows[edges.destinations[i]].endpoint
-            send(schedule, peer, call.send, block_offset(call.send, i), block_size(call.send, i))
-    side = call.receive
+            pass_block(schedule, rows[edges.destinations[i]].endpoint, call.send, i, True)
     for i in range(edges.source_count):
         if edges.sources[i] >= 0:
-            peer = rows[edges.sources[i]].endpoint
-            receive(schedule, peer, side, block_offset(side, i), block_size(side, i))
+            pass_block(schedule, rows[edges.sources[i]].endpoint, call.receive, i, False)
 
 
 @native
@@ -416,6 +456,8 @@ def plan(schedule: Schedule, call: Call) -> None:
         _scan(schedule, call)
     elif kind == REDUCE_SCATTER:
         _reduce_scatter(schedule, call)
+    elif kind == ALLGATHER and call.group.size <= _FEW_RANKS and _is_flat(call):
+        exchange_blocks(schedule, call, call.send)
     elif kind == ALLGATHER:
         _allgather(schedule, call)
     elif kind >= NEIGHBOR_ALLGATHER:

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from numba_ep.arguments.collective import Call
 from numba_ep.buffers.spans import Span, set_part, set_span
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, zero_bytes
-from numba_ep.jit.records import INLINE, Align, Inline, Int8s, Int64s, Record
+from numba_ep.jit.primitives import copy_bytes, store_relaxed, zero_bytes
+from numba_ep.jit.records import INLINE, Align, Atomic, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.operations import Reduction
 from numba_ep.state.comms import RankMap
+from numba_ep.state.rankmaps import release_rank_map
 
 SEND, RECEIVE, WAIT, COPY, REDUCE, CHECK_TERMS = range(6)
 # The steps of `bundles`.
@@ -36,6 +38,7 @@ class Step(Record):
 class Schedule(Record):
     """The steps, and all that they need for as long as they may run."""
 
+    users: Atomic
     steps: Step
     length: int
     capacity: int
@@ -48,13 +51,18 @@ class Schedule(Record):
     signature: int
     #: The blocks of memory that it owns, linked by their first words.
     blocks: int
+    owned_bytes: int
     arena_used: int
     #: Pairs of an address and a size, for memory that is made while it runs.
     letters: Int64s
     letter_count: int
-    #: Whether it holds the three things below, as it outlasts its call.
-    holds: int
+    #: The call that it was planned for, if a communicator keeps it.
+    call: Call
     group: RankMap
+    #: Whether it holds the buffers and the operation below, as it outlasts its call.
+    holds: int
+    parts: Span
+    part_count: int
     sent: Annotated[Span, INLINE]
     received: Annotated[Span, INLINE]
     reduction: Annotated[Reduction, INLINE]
@@ -67,6 +75,7 @@ def new_schedule() -> Schedule:
     """Return a schedule with no steps."""
     schedule = Schedule(allocate(Schedule.SIZE))
     zero_bytes(schedule.address, schedule.sent.address - schedule.address)
+    store_relaxed(schedule.users, 1)
     schedule.steps = schedule.first_steps
     schedule.capacity = _FIRST_STEPS
     return schedule
@@ -84,6 +93,7 @@ def free_letters(schedule: Schedule) -> None:
 def free_schedule(schedule: Schedule) -> None:
     """Free a schedule and its memory."""
     free_letters(schedule)
+    release_rank_map(schedule.group)
     while schedule.blocks:
         block = schedule.blocks
         schedule.blocks = Int64s(block)[0]
@@ -101,6 +111,7 @@ def memory(schedule: Schedule, nbytes: int) -> int:
         schedule.arena_used += (nbytes + 15) & -16
         return address
     block = allocate(nbytes + 80)
+    schedule.owned_bytes += nbytes
     Int64s(block)[0] = schedule.blocks
     schedule.blocks = block
     return (block + 79) & -64
@@ -123,6 +134,7 @@ def grow_steps(schedule: Schedule) -> None:
     if schedule.steps != schedule.first_steps:
         free(schedule.steps)
     schedule.steps = steps
+    schedule.owned_bytes += schedule.capacity * Step.SIZE
     schedule.capacity *= 2
 
 

@@ -1,142 +1,146 @@
-"""Small blocking collectives: each rank shows its data in its seat, and takes what it needs."""
+"""Collectives of one meeting: each rank shows its data on the board, and takes what it needs."""
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from numba_ep.arguments.collective import (
+    ALLREDUCE,
     ALLTOALL,
     BCAST,
     EXSCAN,
+    GATHER,
+    REDUCE,
     SCAN,
     SCATTER,
-    Call,
     Terms,
-    begin_terms,
-    block_offset,
-    reduces,
+    is_rooted,
+    sends_blocks,
+    slot_of,
 )
-from numba_ep.buffers.buffer import IN_PLACE, READ_ONLY, Buffer
-from numba_ep.buffers.spans import pack, unpack
+from numba_ep.buffers.spans import Span, copy_span, pack, unpack
 from numba_ep.collectives.board import (
-    SHOWN_BYTES,
-    begin_use,
-    end_use,
-    has_board,
-    meet,
-    next_meeting,
+    Meeting,
+    await_rank,
+    begin_meeting,
+    fetch,
+    first_in_group,
+    leader_of,
+    post,
     shown_by,
 )
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack, uninitialised
-from numba_ep.jit.records import Inline, Int64s, Record
-from numba_ep.kernels.operations import Reduction, combine, set_predefined
-from numba_ep.kernels.reductions import OPERATION_CODES
+from numba_ep.jit.primitives import copy_bytes, stack
+from numba_ep.jit.records import Record
+from numba_ep.kernels.operations import Reduction, combine
 from numba_ep.state.comms import Comm
 
-#: Each rank reduces all operands itself, while that is no more than this many bytes.
-_MOST_REDUCED = 16 << 10
 
+class Piece(Record):
+    """The same part of each block of a call."""
 
-class _Room(Record):
-    words: Annotated[Int64s, Inline(SHOWN_BYTES // 8)]
-
-
-@native(inline=True)
-def _reduces_quickly(nbytes: int, size: int) -> bool:
-    return nbytes <= SHOWN_BYTES and nbytes * size <= _MOST_REDUCED
+    #: The size of a block. The last ones of a buffer may be cut short.
+    block: int
+    offset: int
+    nbytes: int
 
 
 @native(inline=True)
-def is_small(call: Call, size: int) -> bool:
-    """Tell whether a call's data fits in the seats. All ranks give the same answer."""
-    nbytes = call.terms.nbytes
-    if reduces(call.kind):
-        return _reduces_quickly(nbytes, size)
-    blocks = size if call.kind == SCATTER or call.kind == ALLTOALL else 1
-    return nbytes * blocks <= SHOWN_BYTES and not call.is_vector
+def _take(receive: Span, at: int, source: int, nbytes: int) -> None:
+    unpack(receive, at, source, max(0, min(nbytes, receive.nbytes - at)))
 
 
 @native(inline=True)
-def _fold(
-    reduction: Reduction, comm: Comm, ranks: int, shown: int, offset: int, out: int, nbytes: int
-) -> int:
-    """Reduce a part of what the first ranks show. Return its address: `out`, unless it is one."""
-    value = shown_by(comm, 0, shown) + offset
-    for rank in range(1, ranks):
-        combine(reduction, out, value, shown_by(comm, rank, shown) + offset, nbytes)
-        value = out
-    return value
+def copy_own(receive: Span, at: int, send: Span, offset: int, nbytes: int) -> None:
+    """`copy_span`, with no call where the source is contiguous."""
+    if send.layout:
+        copy_span(receive, at, send, offset, nbytes)
+    else:
+        unpack(receive, at, send.data + offset, nbytes)
 
 
 @native(inline=True)
-def allreduce_plainly(comm: Comm, number: int, sent: Buffer, received: Buffer, op: int) -> bool:
-    """Do the commonest collective without a `Call`, if it is small and has nothing to check."""
-    nbytes = received.nbytes
-    operand = received if sent.flags == IN_PLACE else sent
-    unusual = (operand.flags & ~READ_ONLY) | received.flags | received.layout.address
-    unusual |= (operand.nbytes ^ nbytes) | (operand.signature ^ received.signature)
-    unusual |= (operand.element ^ received.element) | comm.is_passthrough
-    if (
-        unusual
-        or op >= OPERATION_CODES
-        or comm.size == 1
-        or not _reduces_quickly(nbytes, comm.size)
-    ):
-        return False
-    if not has_board(comm):
-        return False
-    reduction = stack(Reduction)
-    set_predefined(reduction, comm, op, received.element, received.itemsize)
-    terms = stack(Terms)
-    begin_terms(terms, comm, number)
-    terms.op, terms.element = op, received.element
-    terms.signature, terms.nbytes = received.signature, nbytes
-    begin_use(comm)
-    next_meeting(comm)
-    pack(shown_by(comm, comm.rank, nbytes), operand, 0, nbytes)
-    meet(comm, terms)
-    _fold(reduction, comm, comm.size, nbytes, 0, received.data, nbytes)
-    end_use(comm)
-    return True
-
-
-@native(inline=True)
-def _reduce_shown(call: Call, comm: Comm) -> None:
-    ranks = comm.size
-    if SCAN <= call.kind <= EXSCAN:
-        ranks = comm.rank + (call.kind == SCAN)
-    if not ranks:
-        return
-    receive = call.receive
-    offset = block_offset(call.send, comm.rank)
-    room = uninitialised(_Room).address
-    out = room if receive.layout else receive.data
-    value = _fold(call.reduction, comm, ranks, call.send.nbytes, offset, out, receive.nbytes)
-    if value != receive.data:
-        unpack(receive, 0, value, receive.nbytes)
-
-
-@native(inline=True)
-def run_shown(call: Call, comm: Comm) -> None:
-    """Do a call that `is_small`."""
-    next_meeting(comm)
-    send = call.send
-    receive = call.receive
-    if send.nbytes:
-        pack(shown_by(comm, comm.rank, send.nbytes), send, 0, send.nbytes)
-    meet(comm, call.terms)
-    if not receive.nbytes:
-        return
-    if reduces(call.kind):
-        _reduce_shown(call, comm)
-        return
-    size = receive.size
-    in_blocks = call.kind == SCATTER or call.kind == ALLTOALL
-    offset = comm.rank * size if in_blocks else 0
-    shown = comm.size * size if in_blocks else size
-    if call.kind != BCAST and call.kind != SCATTER:
+def move_piece(
+    comm: Comm, terms: Terms, kind: int, send: Span, start: int, receive: Span, piece: Piece,
+    in_place: bool,
+) -> None:  # fmt: skip
+    """Do a piece of a collective that only moves data. In `send`, the piece begins at `start`."""
+    me = comm.rank
+    root = terms.root
+    nbytes = piece.nbytes
+    in_blocks = sends_blocks(kind)
+    meeting = stack(Meeting)
+    shown = nbytes * (comm.size - 1) if in_blocks else nbytes
+    begin_meeting(meeting, comm, terms, shown, not is_rooted(kind))
+    mine = shown_by(meeting, me)
+    sends = not is_rooted(kind) or (me == root) != (kind == GATHER)
+    if sends and in_blocks:
         for rank in range(comm.size):
-            unpack(receive, rank * size, shown_by(comm, rank, shown) + offset, size)
-    elif not call.in_place:
-        unpack(receive, 0, shown_by(comm, call.root, shown) + offset, size)
+            if rank != me:
+                pack(mine + slot_of(rank, me) * nbytes, send, rank * piece.block + start, nbytes)
+    elif sends:
+        pack(mine, send, start, nbytes)
+    post(meeting)
+    if kind == BCAST or kind == SCATTER:
+        if me != root:
+            slot = slot_of(me, root) if in_blocks else 0
+            unpack(receive, piece.offset, fetch(meeting, root) + slot * nbytes, nbytes)
+        elif kind == SCATTER and not in_place:
+            copy_own(receive, piece.offset, send, me * piece.block + start, nbytes)
+    elif kind != GATHER or me == root:
+        for rank in range(comm.size):
+            at = rank * piece.block + piece.offset
+            if rank != me:
+                slot = slot_of(me, rank) if in_blocks else 0
+                _take(receive, at, fetch(meeting, rank) + slot * nbytes, nbytes)
+            elif not in_place:
+                offset = start + me * piece.block if kind == ALLTOALL else start
+                copy_own(receive, at, send, offset, max(0, min(nbytes, receive.nbytes - at)))
+
+
+@native(inline=True)
+def operands_for(comm: Comm, kind: int, root: int) -> int:
+    """Return how many ranks, from the first, have a part in this rank's result."""
+    if kind == SCAN or kind == EXSCAN:
+        return comm.rank + (kind == SCAN)
+    return comm.size if kind != REDUCE or comm.rank == root else 0
+
+
+@native(inline=True)
+def reduce_piece(
+    comm: Comm, terms: Terms, kind: int, reduction: Reduction, send: Span, offset: int, out: int,
+    nbytes: int,
+) -> None:  # fmt: skip
+    """Reduce a piece of all ranks' operands to the address `out`, which may be in `send`.
+
+    Every rank that wants the result works it out, in the same order, and so to the same bits.
+    """
+    me = comm.rank
+    own = comm.collectives
+    meeting = stack(Meeting)
+    begin_meeting(meeting, comm, terms, nbytes, kind == ALLREDUCE)
+    mine = shown_by(meeting, me)
+    operands = operands_for(comm, kind, terms.root)
+    operand = send.data + offset
+    if send.layout or own.group_mask or abs(operand - out) < nbytes:
+        operand = mine
+    last_to_read = terms.root if kind == REDUCE else comm.size - 1
+    if operand == mine or kind == ALLREDUCE or me != last_to_read:
+        pack(mine, send, offset, nbytes)
+    if own.group_mask and leader_of(comm, me) == me:  # a leader shows its group's total
+        own.midway += 1
+        for rank in range(me - 1, first_in_group(comm) - 1, -1):
+            await_rank(meeting, rank)
+            combine(reduction, mine, shown_by(meeting, rank), mine, nbytes)
+        own.midway -= 1
+    post(meeting)
+    value = 0
+    rank = 0
+    while rank < operands:
+        if leader_of(comm, rank) < operands:
+            rank = leader_of(comm, rank)
+        theirs = operand if rank == me else fetch(meeting, rank)
+        if value:
+            combine(reduction, out, value, theirs, nbytes)
+        value = out if value else theirs
+        rank += 1
+    if value and value != out:
+        copy_bytes(out, value, nbytes)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from numba_ep.collectives.board import NO_BOARD
+from numba_ep.collectives.entry import stand_in_for
 from numba_ep.engine.comms import new_context
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.jit.native import call_native, native
@@ -86,17 +86,11 @@ def offset_of(comm: Comm) -> int:
 @native
 def set_view(view: View, comm: Comm, ranks: RankMap, rank: int) -> None:
     """Make a zeroed view that of some ranks, with the id and the sequence of `comm`."""
+    stand_in_for(view, comm, ranks, rank)
     view.own.group = ranks
     view.context = view.own
-    view.call = comm.call
-    view.endpoint = comm.endpoint
     view.team = comm.team
-    view.id = comm.id
-    view.sequence = comm.sequence
-    view.rank = rank
-    view.size = view.peer_count = ranks.size
-    view.peers = ranks.rows
-    view.board = NO_BOARD
+    view.collectives.sequence = comm.collectives.sequence
 
 
 @native(inline=True)

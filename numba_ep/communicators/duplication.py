@@ -54,7 +54,7 @@ def duplicate(comm: Comm) -> Comm:
         news.id = propose_id(comm)
         news.context = Context(_copy_context(comm) if is_local else 0)
     broadcast_within(ranks, news.address, _News.SIZE, 0)
-    comm.sequence = ranks.sequence
+    comm.collectives.sequence = ranks.collectives.sequence
     if not is_local:
         build = function_address(_copy_context)
         news.context = shared_context(comm, news.id, side_of(comm), build, comm.address)
@@ -85,8 +85,8 @@ def begin_idup(word: int) -> int:
     comm = enter(word, IDUP)
     if comm.is_passthrough:
         return _inherit(pass_begin_idup(comm), comm)
-    comm.idups += 1
-    side = (comm.idups << 32) | side_of(comm)
+    comm.collectives.idups += 1
+    side = (comm.collectives.idups << 32) | side_of(comm)
     context = shared_context(comm, comm.id, side, function_address(_copy_context), comm.address)
     return _inherit(new_comm(comm.endpoint, context, _UNKNOWN_ID, comm.rank, IDUP), comm)
 
@@ -102,5 +102,5 @@ def start_idup(word: int, new_word: int, info: int) -> int:
     if not ranks.rank:
         new.id = propose_id(comm)
     started = start_broadcast_within(ranks, new.address + _ID, 8, 0)
-    comm.sequence = ranks.sequence
+    comm.collectives.sequence = ranks.collectives.sequence
     return started

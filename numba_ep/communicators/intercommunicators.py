@@ -159,7 +159,7 @@ def merge(word: int, high: int) -> int:
     ranks = everybody(comm, stack(View))
     votes = _Vote(allocate(ranks.size * _Vote.SIZE))
     allgather_within(ranks, mine.address, _Vote.SIZE, votes.address)
-    comm.sequence = ranks.sequence
+    comm.collectives.sequence = ranks.collectives.sequence
     id = votes[0].id
     swapped = votes[0].high > votes[ranks.size - 1].high
     free(votes)

@@ -10,6 +10,9 @@ from mpi4py import MPI
 
 from numba_ep import libmpi
 from numba_ep.arguments.groups import drop_all_groups
+from numba_ep.collectives.disagreement import check_past_meetings
+from numba_ep.collectives.reuse import release_kept_schedules
+from numba_ep.collectives.seats import free_board
 from numba_ep.communicators.attributes import delete_attributes, forget_notes
 from numba_ep.communicators.contexts import propose_id
 from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context
@@ -73,13 +76,23 @@ def drop_comm(comm: Comm) -> None:
         forget_notes(comm.word)
     comm.team = NULL
     free(comm.neighbours)
+    release_kept_schedules(comm)
     give_back(COMMS, comm)
     if fetch_add(context.references, -1) == 1:
         release_rank_map(context.group)
         release_rank_map(context.remote)
         release_rank_map(context.both)
-        free(load_relaxed(context.board))
+        free_board(load_relaxed(context.board))
         free(context)
+
+
+@native(nogil=True)
+def check_all_comms(team: Team) -> None:
+    """Raise if ranks have disagreed in a collective in which none of them had to wait."""
+    for index in range(1, load_acquire(COMMS.used) + 1):
+        comm = Comm(record_at(COMMS, Comm.SIZE, index).address)
+        if comm.team == team and not load_acquire(comm.collectives.in_use):
+            check_past_meetings(comm)
 
 
 @native(nogil=True)
@@ -96,6 +109,7 @@ def drop_all_comms(team: Team) -> None:
 def _free_unless_predefined(comm: Comm) -> bool:
     if not comm.id or comm.word == comm.endpoint.comm_self:
         return False
+    check_past_meetings(comm)
     if comm.has_notes:
         delete_attributes(comm.word)
     drop_comm(comm)

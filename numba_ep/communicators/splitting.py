@@ -127,7 +127,7 @@ def split_within(comm: Comm, color: int, key: int) -> Comm:
     ranks = everybody(comm, stack(View))
     wishes = Wish(allocate(ranks.size * Wish.SIZE))
     allgather_within(ranks, mine.address, Wish.SIZE, wishes.address)
-    comm.sequence = ranks.sequence
+    comm.collectives.sequence = ranks.collectives.sequence
     job = stack(_Split)
     job.comm, job.color = comm, color
     job.ours = wishes[offset_of(comm)]
@@ -215,7 +215,7 @@ def create_group(word: int, group_word: int, tag: int) -> int:
     members = stack(View)
     set_view(members, comm, group.ranks, rank)
     members.id |= ASIDE
-    members.sequence = tag
+    members.collectives.sequence = tag
     id = stack(Int64s)
     id[0] = propose_id(comm)
     broadcast_within(members, id.address, 8, 0)

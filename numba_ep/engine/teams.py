@@ -83,7 +83,7 @@ def stop_team(team: Team) -> None:
         comm = Comm(record_at(COMMS, Comm.SIZE, index).address)
         if comm.team == team and comm.word > 0:
             expire(comm)
-            _await_zero(comm.in_use)  # a user's operation can take any time
+            _await_zero(comm.collectives.in_use)  # a user's operation can take any time
     _await_zero(team.lingering)
 
 

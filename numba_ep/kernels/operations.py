@@ -9,7 +9,13 @@ from numba_ep.jit.native import call_native, native
 from numba_ep.jit.primitives import copy_bytes
 from numba_ep.jit.records import Record
 from numba_ep.jit.system import allocate, free
-from numba_ep.kernels.reductions import OPERATION_CODES, UNDEFINED, reducer, reducer_key
+from numba_ep.kernels.reductions import (
+    OPERATION_CODES,
+    UNDEFINED,
+    reducer,
+    reducer_key,
+    reducer_uses_numpy,
+)
 
 NULL_OP = problem(MPI.ERR_OP, "the operation is null, or has been freed", BadValue)
 
@@ -41,6 +47,12 @@ def set_predefined(
     reduction.itemsize = itemsize
     reduction.code = code
     reduction.commutative = True
+
+
+@native(inline=True)
+def may_run_python(reduction: Reduction) -> bool:
+    """Tell whether an operation must not run under a lock. All ranks give the same answer."""
+    return reduction.code == OPERATION_CODES or reducer_uses_numpy(reduction.key)
 
 
 @native

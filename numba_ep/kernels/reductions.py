@@ -20,7 +20,7 @@ from numba_ep.jit.callbacks import callback
 from numba_ep.jit.marshal import void_pointer
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, store_release
-from numba_ep.jit.records import Atomic, Inline, Record, singleton
+from numba_ep.jit.records import Atomic, Inline, Int8s, Record, singleton
 from numba_ep.kernels.elements import ELEMENTS
 
 #: The predefined operations. An operation's code is its index here.
@@ -115,13 +115,16 @@ def reduce_with_numpy(out: int, left: int, right: int, count: int, key: int) -> 
     _reduce_in_python(out, left, right, count, key)
 
 
+def _numba_lacks(dtype: np.dtype[Any]) -> bool:
+    return (dtype["value"] if dtype.names else dtype).char in "egG"
+
+
 def load_reducer(operation: int, element: int) -> int:
     """Compile or load a reducer. Return its address, or 0 if the pair is undefined."""
     name, dtype = OPERATIONS[operation], ELEMENTS[element]
     if name not in _RULES or not element or dtype.kind not in _RULES[name][0]:
         return 0
-    lacking = (dtype["value"] if dtype.names else dtype).char in "egG"
-    function: Any = reduce_with_numpy if lacking else _compiled_reducer(name, element)
+    function: Any = reduce_with_numpy if _numba_lacks(dtype) else _compiled_reducer(name, element)
     return function.address()
 
 
@@ -130,9 +133,18 @@ _make_reducer = callback(load_reducer)
 
 class _Reducers(Record):
     by_key: Annotated[Atomic, Inline(256 << _OPERATION_BITS)]
+    uses_numpy: Annotated[Int8s, Inline(256)]
 
 
 _REDUCERS = singleton(_Reducers, "reducers")
+for _element, _dtype in enumerate(ELEMENTS):
+    _REDUCERS.uses_numpy[_element] = _numba_lacks(_dtype)
+
+
+@native(inline=True)
+def reducer_uses_numpy(key: int) -> bool:
+    """Tell whether the reducer with this last argument calls Python."""
+    return _REDUCERS.uses_numpy[key >> _OPERATION_BITS] != 0
 
 
 @native(inline=True)

@@ -13,7 +13,7 @@ from numba.extending import overload
 
 from numba_ep import errors
 from numba_ep.buffers.datatypes import load_datatypes
-from numba_ep.communicators.lifetime import drop_all_comms, make_first_comms
+from numba_ep.communicators.lifetime import check_all_comms, drop_all_comms, make_first_comms
 from numba_ep.engine import background
 from numba_ep.engine.current import require_current, take_endpoint, team_length
 from numba_ep.engine.teams import close_team, stop_team
@@ -89,8 +89,11 @@ class Team(Handle):
         if not failed:
             try:
                 wiring.settle()
+                check_all_comms(team)
             except BaseException as error:
                 _abandon_if(error, wiring)
+                if team.processes == 1:
+                    self.Free()
                 raise
         background.withdraw(wiring)
         if failed and team.processes > 1:  # the job is ending, and nobody else would take part

@@ -20,17 +20,21 @@ from numba_ep.arguments.collective import (
     Side,
     block_offset,
     block_size,
+    kind_of,
     reduces,
 )
 from numba_ep.arguments.user_ops import library_op
-from numba_ep.errors import fail
+from numba_ep.buffers.datatypes import existing_datatype
+from numba_ep.buffers.typed_blocks import typed_count, typed_displacement
+from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import Inline, Int32s, Int64s, Record, singleton
 from numba_ep.kernels.operations import NULL_OP
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS, UNDEFINED
-from numba_ep.libmpi import HANDLES
+from numba_ep.libmpi import HANDLE_BYTES, HANDLES
 from numba_ep.passthrough.invocation import (
+    INT_MAX,
     Invocation,
     address_of,
     begin,
@@ -42,6 +46,10 @@ from numba_ep.passthrough.invocation import (
 )
 from numba_ep.state.comms import Comm
 from numba_ep.state.requests import PERSISTENT
+
+_TOO_FAR = problem(
+    MPI.ERR_COUNT, "block {0}, of count {1} at byte {2}, is more than this MPI library takes"
+)
 
 
 class _Arguments(Invocation):
@@ -70,6 +78,14 @@ def _add(arguments: _Arguments, word: int) -> None:
     arguments.count += 1
 
 
+@native(inline=True)
+def _set_item(array: int, index: int, value: int, width: int) -> None:
+    if width == 8:
+        Int64s(array)[index] = value
+    else:
+        Int32s(array)[index] = value
+
+
 @native
 def _add_counts(arguments: _Arguments, side: Side, blocks: int, offsets: bool) -> None:
     numbers = Int32s(scratch(arguments, 4 * blocks))
@@ -88,11 +104,36 @@ def _add_address(arguments: _Arguments, side: Side, writing: bool, in_place: boo
 
 
 @native
+def _add_typed_blocks(arguments: _Arguments, side: Side, blocks: int) -> None:
+    """Add the counts, the displacements and the datatypes of a `w` form."""
+    counts = Int32s(scratch(arguments, 24 * blocks))
+    starts = counts.address + 8 * blocks
+    datatypes = starts + 8 * blocks
+    takes_addresses = kind_of(arguments.call) == NEIGHBOR_ALLTOALL
+    for i in range(blocks):
+        count = typed_count(side.buffer, i)
+        start = typed_displacement(side.buffer, i) if count else 0
+        if count > INT_MAX or (abs(start) > INT_MAX and not takes_addresses):
+            fail(arguments, _TOO_FAR, i, count, start)
+        counts[i] = count
+        _set_item(starts, i, start, 8 if takes_addresses else 4)
+        word = side.buffer.datatypes.items[i]
+        handle = existing_datatype(arguments, word).handle if count else HANDLES.byte
+        _set_item(datatypes, i, handle, HANDLE_BYTES)
+    _add(arguments, counts.address)
+    _add(arguments, starts)
+    _add(arguments, datatypes)
+
+
+@native
 def _add_side(
     arguments: _Arguments, side: Side, writing: bool, in_place: bool, blocks: int
 ) -> None:
     """Add a buffer, its count and its type; with `blocks` of 0 or more, counts and offsets."""
     _add_address(arguments, side, writing, in_place)
+    if side.parts:
+        _add_typed_blocks(arguments, side, blocks)
+        return
     if blocks >= 0:
         _add_counts(arguments, side, blocks, False)
         _add_counts(arguments, side, blocks, True)

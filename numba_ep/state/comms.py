@@ -6,6 +6,7 @@ from typing import Annotated
 
 from numba_ep.errors import Site
 from numba_ep.jit.records import (
+    INLINE,
     OWN_LINE,
     Atomic,
     Int8,
@@ -14,6 +15,7 @@ from numba_ep.jit.records import (
     Record,
 )
 from numba_ep.kernels.ranks import Row
+from numba_ep.state.collectives import Collectives
 from numba_ep.state.endpoints import Endpoint, Team
 
 
@@ -42,7 +44,7 @@ class Context(Record):
     remote: RankMap
     #: Both groups of an intercommunicator, in an order on which they agree.
     both: RankMap
-    #: For the collectives: one block of memory, which it owns.
+    #: The address of the collectives' board, which it owns, or 0.
     board: Atomic
 
 
@@ -83,12 +85,4 @@ class Comm(Site):
     handle: int
     #: Its edges, if it has a topology. They are one block of memory, which it owns.
     neighbours: Neighbours
-    #: For the collectives: the context's board, and counts of its meetings and its schedules.
-    board: Annotated[int, OWN_LINE]
-    meetings: int
-    sequence: int
-    persistents: int
-    #: Set while a thread is in a collective on it.
-    in_use: Atomic
-    #: How many times `Idup` has been called on it.
-    idups: int
+    collectives: Annotated[Collectives, INLINE, OWN_LINE]

@@ -4,8 +4,8 @@ import numpy as np
 
 from harness.chapter import MPI, case, helper
 
-# In words: none, a seat, a bundle, a large reduction, and a broadcast that is scattered.
-SIZES = (0, 1, 3, 32, 33, 128, 129, 512, 513, 4095, 4099, 20_011)
+# In words: none, a flag, a seat, a room, a bundle, several pieces, and a scattered broadcast.
+SIZES = (0, 1, 4, 5, 33, 128, 129, 512, 513, 4095, 4099, 20_011)
 
 
 @helper
@@ -244,18 +244,65 @@ strided_views = case(
 )
 
 
+@case(quick=True)
+def long_run_of_rooted_calls(comm):
+    """No call here makes all ranks wait, so the seats and the rooms are used up many times."""
+    total = 0
+    for step in range(300):
+        size, root = (1, 3, 5, 120, 500)[step // 7 % 5], step // 100
+        mine, got = data(comm, size) + step, np.zeros(size, np.int64)
+        whole, counts = np.zeros(comm.size * size, np.int64), np.full(comm.size, size)
+        comm.Reduce(mine, got, MPI.SUM, root)
+        comm.Gatherv(mine, (whole, counts), root)
+        total += digest(got) + digest(whole)
+        comm.Scan(mine, got)
+        comm.Bcast(mine, root)
+        total += digest(got) + digest(mine)
+    return total
+
+
+@case(compiled=False, oracle=False, layouts=("threads", "shm"))
+def senders_run_ahead(comm):
+    """Each receiver comes to the collective only after its senders have left it."""
+    mine, whole, first = data(comm, 3), np.zeros((comm.size, 3), np.int64), comm.rank == 0
+    for senders, call in [
+        (first, lambda: comm.Bcast(mine.copy())),
+        (first, lambda: comm.Scatter(whole, mine.copy())),
+        (first, lambda: comm.Scatterv(whole, mine.copy())),
+        (first, lambda: comm.Exscan(mine, mine.copy())),
+        (not first, lambda: comm.Gather(mine, whole)),
+        (not first, lambda: comm.Gatherv(mine, whole)),
+        (not first, lambda: comm.Reduce(mine, mine.copy())),
+    ]:
+        comm.Barrier()
+        others = range(1, comm.size) if first else [0]
+        if not senders:
+            [comm.recv(source=rank) for rank in others]
+        call()
+        if senders:
+            [comm.send(None, rank) for rank in others]
+    assert not first or whole[:, 0].tolist() == [rank * 1_000_003 % 999_983 for rank in range(4)]
+
+
 @case(compiled=False)
-def typed_blocks(comm):
-    kinds = [MPI.DOUBLE if (comm.rank + rank) % 2 else MPI.INT for rank in range(comm.size)]
-    layout = [1 + (comm.rank + rank) % 2 for rank in range(comm.size)], [0, 16, 32, 48]
-    mine, got = data(comm, 8), np.full((3, 8), -1)
-    comm.Alltoallw((mine, layout, kinds), (got[0], *layout, kinds))
-    comm.Ialltoallw((mine, layout, kinds), (got[1], layout, kinds)).Wait()
-    request = comm.Alltoallw_init((mine, layout, kinds), (got[2], layout, kinds))
-    request.Start()
-    request.Wait()
-    request.Free()
-    return got
+def one_shape_on_other_buffers(comm):
+    seen, kept = [], []
+    for step in range(12):
+        both = np.concatenate([data(comm, 8) + step, data(comm, 8)])
+        mine, got = (both[:8], both[8:]) if step % 3 else (both[:8].copy(), np.zeros(8, np.int64))
+        counts = uneven(comm.size, 1, step // 4)[0]
+        kept.append(both)
+        for start, *arguments in (
+            (comm.Iallreduce, mine, got, (MPI.SUM, MPI.MAX)[step // 6]),
+            (comm.Iallreduce, MPI.IN_PLACE, got),
+            (comm.Ialltoall, mine, got),
+            (comm.Iallgatherv, mine[: counts[comm.rank]], (got, counts)),
+            (comm.Ireduce_scatter_block, mine, got[:2]),
+            (comm.Ibcast, got, step // 5),
+        ):
+            start(*arguments).Wait()
+            seen.append(digest(got))
+    return seen, [*map(digest, kept)]
 
 
 @case(compiled=False)

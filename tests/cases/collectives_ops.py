@@ -161,20 +161,23 @@ def bad_arguments(comm):
     assert comm.allreduce(1) == comm.size
 
 
-@case(compiled=False, oracle=False, layouts=("threads",))
+@case(compiled=False, oracle=False, layouts=("threads", "shm"))
 def disagreements_name_both_sides(comm):
+    """Where all ranks wait for all, each raises, and the communicator stays usable."""
     odd = comm.rank == 2
     for size in (1, 5000):
         a, b = np.ones(size + 1), np.zeros(size + 1)
-        with raises(None, "Barrier", "Bcast"):
-            comm.Barrier() if odd else comm.Bcast(a)
-        with raises(MPI.ERR_ROOT, "root 0", "root 1"):
-            comm.Bcast(a, int(odd))
+        with raises(None, "Barrier", "Allreduce"):
+            comm.Barrier() if odd else comm.Allreduce(a, b)
         with raises(MPI.ERR_OP, "SUM", "MAX"):
             comm.Allreduce(a, b, MPI.MAX if odd else MPI.SUM)
         with raises(MPI.ERR_TRUNCATE, 8 * size, 8 * size + 8):
             comm.Allreduce(a[odd:], b[odd:])
+        whole = np.zeros((comm.size, size + 1), int if odd else float)
         with raises(MPI.ERR_TYPE, "float64", "int64"):
-            comm.Bcast(b.view(int) if odd else b)
-        assert not b.any()
+            comm.Allgather(a.view(whole.dtype), whole)
+        counts = [size, 1, 0, 0][:: -1 if odd else 1]
+        with raises(MPI.ERR_COUNT, "other counts"):
+            comm.Reduce_scatter(a, b[: counts[comm.rank]], counts)
+        assert not b.any() and not whole.any()
     assert comm.allreduce(1) == comm.size
