@@ -78,11 +78,14 @@ _calls: dict[int, str] = {}
 FORMATS: dict[str, Callable[[int], str]] = {"mpi": MPI.Get_error_string}
 #: The low bits of a call's number are for whoever declares the call.
 CALL_OPTION_BITS = 16
+#: From this bit up, a problem's number holds its error class, or 0.
+_CLASS_SHIFT = 33
 
 
 def problem(error_class: int | None, text: str, kind: type[Exception] = Exception) -> int:
     """Declare an error that `fail` can raise. With no error class, value 0 is the error code."""
     number = zlib.crc32(f"{error_class}{text}".encode()) | (1 << 32)
+    number |= (error_class or 0) << _CLASS_SHIFT
     _problems[number] = kind, error_class, text
     return number
 
@@ -149,6 +152,12 @@ def fail_call(
 def fail(site: Site, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> None:
     """Raise a problem, with the values for its text. The caller must not hold a lock."""
     fail_call(site.call, site.rank, problem, a, b, c, d)
+
+
+@native(inline=True)
+def error_code(problem: int, first_value: int) -> int:
+    """Return the error code of the exception for a problem."""
+    return (problem >> _CLASS_SHIFT) or first_value
 
 
 NO_TOPOLOGY = problem(MPI.ERR_TOPOLOGY, "the communicator has no topology")

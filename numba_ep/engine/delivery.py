@@ -13,7 +13,7 @@ from numba_ep.buffers.spans import set_span, unpack
 from numba_ep.engine import matching, network
 from numba_ep.engine.copying import copy_from_sibling
 from numba_ep.engine.inbox import copy_header
-from numba_ep.engine.outbox import emit
+from numba_ep.engine.outbox import emit, note_answer
 from numba_ep.engine.requests import complete, new_request, obtain, release, set_problem
 from numba_ep.errors import problem
 from numba_ep.jit.native import native
@@ -29,10 +29,21 @@ from numba_ep.state.inboxes import (
     EAGER,
     FRAGMENT,
     PUSHED,
+    RECALL,
+    RECALLED,
     RTS,
     Envelope,
 )
-from numba_ep.state.requests import DETACHED, EXACT, FILLING, GROWS, RECEIVE, UNEXPECTED, Request
+from numba_ep.state.requests import (
+    CANCELLED,
+    DETACHED,
+    EXACT,
+    FILLING,
+    GROWS,
+    RECEIVE,
+    UNEXPECTED,
+    Request,
+)
 
 _TRUNCATED = problem(
     MPI.ERR_TRUNCATE, "a message of {0} bytes from rank {2} does not fit in a buffer of {1} bytes"
@@ -127,6 +138,14 @@ def _make_room(message: Request, nbytes: int) -> None:
 
 
 @native
+def _absorb(message: Request) -> None:
+    if message.envelope.kind != EAGER:
+        _make_room(message, message.envelope.nbytes)
+    message.flags |= FILLING
+    _fetch(message, message.span.data)
+
+
+@native
 def _keep(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
     message = new_request(endpoint, endpoint.team, UNEXPECTED, DETACHED)
     copy_header(message.envelope, envelope)
@@ -137,7 +156,9 @@ def _keep(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
     _make_room(message, envelope.nbytes if envelope.kind == EAGER else 0)
     copy_bytes(message.span.data, data, message.span.nbytes)
     matching.append(endpoint.unexpected, message)
-    if envelope.absorbable:
+    if envelope.kind == PUSHED:  # its payload may not wait in the library
+        _absorb(message)
+    elif envelope.absorbable:
         store_relaxed(endpoint.absorbable, load_relaxed(endpoint.absorbable) + 1)
         if not endpoint.absorb_from:
             endpoint.absorb_from = message
@@ -152,13 +173,6 @@ def _stop_offering(message: Request) -> None:
         store_relaxed(endpoint.absorbable, load_relaxed(endpoint.absorbable) - 1)
     if endpoint.absorb_from == message:
         endpoint.absorb_from = message.next if load_relaxed(endpoint.absorbable) else NULL
-
-
-@native
-def _absorb(message: Request) -> None:
-    _make_room(message, message.envelope.nbytes)
-    message.flags |= FILLING
-    _fetch(message, 0)
 
 
 @native
@@ -220,28 +234,70 @@ def discard_unexpected(endpoint: Endpoint) -> None:
 
 
 @native
-def _continue_transfer(envelope: Envelope, data: int) -> None:
+def _find_recalled(message: Request, notice: Envelope) -> Request:
+    """Return the message that a RECALL is about, from this one on in its queue, or NULL."""
+    while message:
+        envelope = message.envelope
+        is_same = envelope.token == notice.token and envelope.origin == notice.origin
+        if is_same and not message.flags & FILLING:
+            break
+        message = message.next
+    return message
+
+
+@native
+def _answer_recall(endpoint: Endpoint, notice: Envelope) -> None:
+    oldest = matching.first_match(endpoint.unexpected, notice.context, notice.match, -1)
+    message = _find_recalled(oldest, notice)
+    if not message:
+        message = _find_recalled(endpoint.claimed.first, notice)
+        if message:  # a probe has matched it, so it is too late to drop it
+            _absorb(message)
+    elif notice.absorbable:
+        _stop_offering(message)
+        _absorb(message)
+    else:
+        claim(message)
+        _account(endpoint, -Request.SIZE - message.span.nbytes)
+        message.kind = RECEIVE  # which is released once it has answered
+        message.peer = notice.origin
+        emit(message, RECALLED)
+
+
+@native
+def _continue_send(send: Request, answer: Envelope) -> None:
+    note_answer(send)
+    if answer.kind != CTS:
+        if answer.kind == RECALLED:
+            send.flags |= CANCELLED
+        complete(send)
+        return
+    send.partner = answer.context
+    if send.endpoint.team.peers[send.peer].inbox:
+        emit(send, FRAGMENT)
+    else:
+        network.move_payload(send)
+
+
+@native
+def _continue_transfer(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
     request = Request(envelope.token)
-    if envelope.kind == ACK:
-        complete(request)
-    elif envelope.kind == FRAGMENT:
+    if envelope.kind == FRAGMENT:
         unpack(request.span, request.moved, data, envelope.nbytes)
         request.moved += envelope.nbytes
         if request.moved == request.envelope.nbytes:
             complete(request)
+    elif envelope.kind == RECALL:
+        _answer_recall(endpoint, envelope)
     else:
-        request.partner = envelope.context
-        if request.endpoint.team.peers[request.peer].inbox:
-            emit(request, FRAGMENT)
-        else:
-            network.move_payload(request)
+        _continue_send(request, envelope)
 
 
 @native(inline=True)
 def handle(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
     """Act on an envelope, whose payload is at `data`."""
     if envelope.kind == FRAGMENT or envelope.kind >= CTS:
-        _continue_transfer(envelope, data)
+        _continue_transfer(endpoint, envelope, data)
         return
     receive = matching.first_match(endpoint.posted, envelope.context, envelope.match, -1)
     if receive:

@@ -1,11 +1,16 @@
 """Carries envelopes and payloads to other machines, as messages of the MPI library.
 
 Messages for an endpoint travel on its lane. Envelopes are found with `Improbe`, since MPICH over
-UCX can lose a posted any-source receive. A payload's tag holds a slot, which is free again only
-once the payload has been received. The library is never given a buffer that is too short.
+UCX can lose a posted any-source receive. The library is never given a buffer that is too short.
+
+No message stays unmatched in the library for longer than it takes to read the envelope before it.
+Libfabric keeps only 64 unmatched messages of a connection, and then stops reading from it, so a
+payload that waited there for its receive would hold up every later message between two processes.
 """
 
 from __future__ import annotations
+
+from typing import Annotated
 
 from numba_ep import libmpi
 from numba_ep.buffers.spans import Span, pack, unpack
@@ -14,16 +19,23 @@ from numba_ep.engine.requests import complete, new_request, obtain, pop, push
 from numba_ep.errors import LIBRARY_ERROR
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack, trailing_zeros
-from numba_ep.jit.records import NULL, Record
+from numba_ep.jit.records import INLINE, NULL, Int32s, Int64s, Record
 from numba_ep.jit.system import free
-from numba_ep.kernels.tags import ENVELOPE, PULLED_PAYLOAD, SLOT_BITS, decode_tag, encode_tag
+from numba_ep.kernels.tags import (
+    ENVELOPE,
+    PULLED_PAYLOAD,
+    PUSHED_PAYLOAD,
+    SLOT_BITS,
+    decode_tag,
+    encode_tag,
+)
 from numba_ep.libmpi import ANY_SOURCE, HANDLES, Status
 from numba_ep.state.endpoints import Endpoint
-from numba_ep.state.inboxes import BODY_BYTES, EAGER_BYTES, LINE, PUSHED, Envelope
+from numba_ep.state.inboxes import BODY_BYTES, EAGER_BYTES, LINE, Envelope
 from numba_ep.state.requests import COMPOUND, DETACHED, SEND, Request
 from numba_ep.supervision.failure import abandon
 
-_isend, _issend, _irecv = map(libmpi.function, ("Isend", "Issend", "Irecv"))
+_isend, _irecv = map(libmpi.function, ("Isend", "Irecv"))
 _test, _improbe, _mrecv = map(libmpi.function, ("Test", "Improbe", "Mrecv"))
 _iprobe = libmpi.function("Iprobe")
 _HEADER_BYTES = LINE - BODY_BYTES
@@ -33,12 +45,15 @@ _PIECE_BYTES = 2 << 20
 #: With this many MPI requests in flight, an endpoint's further envelopes wait in its backlog.
 _MOST_IN_FLIGHT = 512
 _TESTS_PER_POLL = 8
-NO_SLOT = -1
+NO_TAG = -1
 
 
 class _Results(Record):
-    flag: int
-    handle: int
+    """What the library fills in."""
+
+    flag: Annotated[Int32s, INLINE]
+    handle: Annotated[Int64s, INLINE]
+    status: Annotated[Status, INLINE]
 
 
 @native(inline=True)
@@ -55,9 +70,9 @@ def _lane(endpoint: Endpoint, index: int) -> int:
 @native
 def _is_complete(endpoint: Endpoint, mpi: int) -> bool:
     results = stack(_Results)
-    results.handle = mpi
-    _check(endpoint, _test(results.address + 8, results, stack(Status)))
-    return results.flag != 0
+    results.handle[0] = mpi
+    _check(endpoint, _test(results.handle, results.flag, results.status))
+    return results.flag[0] != 0
 
 
 @native
@@ -86,11 +101,9 @@ def send_envelope(request: Request, header: Envelope, data: Span, is_last: bool)
     tag = encode_tag(peer.index, ENVELOPE, 0)
     lane = _lane(endpoint, peer.index)
     size = _HEADER_BYTES + nbytes
-    _check(
-        endpoint, _isend(parcel, size, HANDLES.byte, peer.process, tag, lane, results.address + 8)
-    )
+    _check(endpoint, _isend(parcel, size, HANDLES.byte, peer.process, tag, lane, results.handle))
     endpoint.envelopes_sent += 1
-    if _is_complete(endpoint, results.handle):
+    if _is_complete(endpoint, results.handle[0]):
         free(parcel)
         if is_last:
             complete(request)
@@ -100,21 +113,20 @@ def send_envelope(request: Request, header: Envelope, data: Span, is_last: bool)
     if is_last:
         carrier.parent = request
         request.pending = 1
-    _watch(carrier, results.handle)
+    _watch(carrier, results.handle[0])
 
 
 @native
 def receive_envelope(endpoint: Endpoint) -> Envelope:
     """Return the next envelope, whose payload starts at its body, or NULL."""
     results = stack(_Results)
-    status = stack(Status)
     tag = encode_tag(endpoint.index, ENVELOPE, 0)
     lane = _lane(endpoint, endpoint.index)
-    _check(endpoint, _improbe(ANY_SOURCE, tag, lane, results, results.address + 8, status))
-    if not results.flag:
+    _check(endpoint, _improbe(ANY_SOURCE, tag, lane, results.flag, results.handle, results.status))
+    if not results.flag[0]:
         return NULL
     room = _HEADER_BYTES + EAGER_BYTES
-    _check(endpoint, _mrecv(endpoint.landing, room, HANDLES.byte, results.address + 8, status))
+    _check(endpoint, _mrecv(endpoint.landing, room, HANDLES.byte, results.handle, results.status))
     endpoint.envelopes_received += 1
     return Envelope(endpoint.landing.address)
 
@@ -122,17 +134,28 @@ def receive_envelope(endpoint: Endpoint) -> Envelope:
 @native
 def poke(communicator: int) -> None:
     """Let the MPI library make progress."""
-    _iprobe(ANY_SOURCE, 0, communicator, stack(_Results), stack(Status))
+    results = stack(_Results)
+    _iprobe(ANY_SOURCE, 0, communicator, results.flag, results.status)
 
 
 @native
-def take_slot(endpoint: Endpoint, kind: int) -> int:
-    """Return the tag for a payload of that kind, or NO_SLOT."""
-    slot = trailing_zeros(~endpoint.slots[kind])
+def pulled_tag(endpoint: Endpoint) -> int:
+    """Take a slot for a payload that an endpoint clears. Return its tag, or NO_TAG."""
+    slot = trailing_zeros(~endpoint.slots)
     if slot == 1 << SLOT_BITS:
-        return NO_SLOT
-    endpoint.slots[kind] |= 1 << slot
-    return encode_tag(endpoint.index, kind, slot)
+        return NO_TAG
+    endpoint.slots |= 1 << slot
+    return encode_tag(endpoint.index, PULLED_PAYLOAD, slot)
+
+
+@native(inline=True)
+def pushed_tag(endpoint: Endpoint, receiver: int) -> int:
+    """Return the tag of payloads that go unasked to the endpoint of that index, or NO_TAG.
+
+    With the lane it names both endpoints, so such payloads arrive in the order of their envelopes.
+    """
+    slot = receiver // endpoint.team.lane_count
+    return NO_TAG if slot >> SLOT_BITS else encode_tag(endpoint.index, PUSHED_PAYLOAD, slot)
 
 
 @native(inline=True)
@@ -153,7 +176,7 @@ def move_payload(request: Request) -> None:
             request.staging = obtain(endpoint, size)
         data = request.staging
     results = stack(_Results)
-    handle = results.address + 8
+    handle = results.handle
     tag = request.partner
     if request.kind != SEND:
         lane = _lane(endpoint, endpoint.index)
@@ -162,12 +185,9 @@ def move_payload(request: Request) -> None:
         if span.layout:
             pack(data, span, request.moved, size)
         lane = _lane(endpoint, peer.index)
-        if request.envelope.kind == PUSHED:
-            code = _issend(data, size, HANDLES.byte, peer.process, tag, lane, handle)
-        else:
-            code = _isend(data, size, HANDLES.byte, peer.process, tag, lane, handle)
+        code = _isend(data, size, HANDLES.byte, peer.process, tag, lane, handle)
     _check(endpoint, code)
-    _watch(request, results.handle)
+    _watch(request, handle[0])
 
 
 @native
@@ -183,8 +203,8 @@ def _finish_piece(request: Request) -> None:
         free(request.staging)
         request.staging = 0
     _, kind, slot = decode_tag(request.partner)
-    if (kind == PULLED_PAYLOAD) != (request.kind == SEND):  # the side that took the slot
-        request.endpoint.slots[kind] &= ~(1 << slot)
+    if kind == PULLED_PAYLOAD and request.kind != SEND:
+        request.endpoint.slots &= ~(1 << slot)
     complete(request)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from numba_ep.buffers.spans import Span, is_scattered
+from numba_ep.buffers.spans import Span, is_scattered, set_span
 from numba_ep.engine import network
-from numba_ep.engine.inbox import put
-from numba_ep.engine.network import NO_SLOT
-from numba_ep.engine.requests import complete, push
+from numba_ep.engine.inbox import copy_header, put
+from numba_ep.engine.network import NO_TAG
+from numba_ep.engine.requests import complete, new_request, push
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     load_acquire,
@@ -16,7 +16,6 @@ from numba_ep.jit.primitives import (
     store_release,
     trailing_zeros,
 )
-from numba_ep.kernels.tags import PULLED_PAYLOAD, PUSHED_PAYLOAD
 from numba_ep.state.endpoints import ABSORB_BYTES, ROUTES, Endpoint
 from numba_ep.state.inboxes import (
     ACK,
@@ -27,17 +26,21 @@ from numba_ep.state.inboxes import (
     FRAGMENT,
     LINE,
     PUSHED,
+    RECALL,
+    RECALLED,
     RTS,
     Envelope,
     Inbox,
 )
-from numba_ep.state.requests import SYNCHRONOUS, Request
+from numba_ep.state.requests import DETACHED, SEND, SYNCHRONOUS, Request
 
 #: A message is cut into several fragments, so that the two sides copy at the same time.
 _SMALLEST_FRAGMENT, _LARGEST_FRAGMENT = 2 << 10, 16 << 10
-#: After this much on one route, a send over the network waits for the receiver to take it. That
-#: is how a receiver on another machine that has no room holds its senders back.
+#: After this much on one route, sends over the network ask first, until one has been answered.
+#: That is how a receiver on another machine that has no room holds its senders back.
 _UNANSWERED_BYTES = 4 << 20
+#: Up to this size, asking first would cost more than the receiver's copy of an unexpected payload.
+_PUSHED_BYTES = 256 << 10
 
 
 @native(inline=True)
@@ -76,22 +79,17 @@ def _send_fragments(request: Request, inbox: Inbox) -> bool:
 
 
 @native
-def _send_far(request: Request, header: Envelope, is_last: bool) -> bool:
+def _send_over_network(request: Request, header: Envelope, is_last: bool) -> bool:
     endpoint = request.endpoint
     if not network.has_room(endpoint):
         return False
-    tag = NO_SLOT
-    if header.kind == RTS:
-        tag = network.take_slot(endpoint, PUSHED_PAYLOAD)
-        if tag != NO_SLOT:
-            header.kind = PUSHED
-            header.token = tag
-    elif header.kind == CTS:
-        tag = header.context = network.take_slot(endpoint, PULLED_PAYLOAD)
-        if tag == NO_SLOT:
+    tag = header.token if header.kind == PUSHED else NO_TAG
+    if header.kind == CTS:
+        tag = header.context = network.pulled_tag(endpoint)
+        if tag == NO_TAG:
             return False
     network.send_envelope(request, header, request.span, is_last)
-    if tag != NO_SLOT:
+    if tag != NO_TAG:
         request.partner = tag
         network.move_payload(request)
     return True
@@ -105,14 +103,14 @@ def _take_step(request: Request) -> bool:
     if step == FRAGMENT:
         return _send_fragments(request, inbox)
     header = request.envelope
-    if step == ACK or step == CTS:
+    if step == ACK or step == CTS or step == RECALLED:
         header = stack(Envelope)
         header.kind = step
         header.token = request.envelope.token
         header.context = request.address
-    is_last = step == ACK or not header.token
+    is_last = step >= ACK or not header.token
     if not inbox:
-        return _send_far(request, header, is_last)
+        return _send_over_network(request, header, is_last)
     if not put(inbox, header, request.span, 0):
         return False
     if is_last:
@@ -163,10 +161,15 @@ def _may_go_unasked(request: Request, inbox: Inbox) -> bool:
     unanswered = request.endpoint.unanswered
     route = request.peer & (ROUTES - 1)
     unanswered[route] += Request.SIZE + request.span.nbytes
-    if unanswered[route] < _UNANSWERED_BYTES:
-        return True
-    unanswered[route] = 0
-    return False
+    return unanswered[route] < _UNANSWERED_BYTES
+
+
+@native(inline=True)
+def note_answer(send: Request) -> None:
+    """Note that a send's receiver has answered it, so that later ones may go unasked again."""
+    route = send.peer & (ROUTES - 1)
+    if send.endpoint.unanswered[route] >= _UNANSWERED_BYTES:
+        send.endpoint.unanswered[route] = 0
 
 
 @native
@@ -185,12 +188,32 @@ def start_send(request: Request) -> None:
     header.token = request.address
     header.absorbable = False
     request.moved = 0
+    tag = NO_TAG if peer.inbox or synchronous else network.pushed_tag(endpoint, peer.index)
     if nbytes <= EAGER_BYTES and (synchronous or _may_go_unasked(request, peer.inbox)):
         header.kind = EAGER
         header.token = request.address if synchronous else 0
+    elif tag != NO_TAG and nbytes <= _PUSHED_BYTES and _may_go_unasked(request, peer.inbox):
+        header.kind = PUSHED
+        header.token = tag
     else:
         # Scattered data is best packed by the core whose cache it is in.
-        near = peer.process == endpoint.team.process and not is_scattered(request.span)
-        header.kind = DIRECT if near else RTS
+        direct = peer.process == endpoint.team.process and not is_scattered(request.span)
+        header.kind = DIRECT if direct else RTS
         header.absorbable = nbytes <= ABSORB_BYTES and not synchronous
     emit(request, header.kind)
+
+
+@native
+def recall(send: Request) -> None:
+    """Have the receiver of an active send end it, though no receive may ever match it."""
+    if not send.envelope.token or send.envelope.kind == PUSHED:  # it needs no receive anyway
+        return
+    notice = new_request(send.endpoint, send, SEND, DETACHED)
+    copy_header(notice.envelope, send.envelope)
+    notice.envelope.kind = RECALL
+    notice.envelope.absorbable = not send.flags & SYNCHRONOUS
+    set_span(notice.span, 0, 0)
+    notice.peer = send.peer
+    notice.context = send.context
+    notice.match = send.match
+    emit(notice, RECALL)

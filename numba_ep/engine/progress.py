@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from numba_ep.engine import network
 from numba_ep.engine.delivery import absorb_all, discard_unexpected, hand_over, handle
+from numba_ep.engine.errands import Postponed, do_postponed, has_postponed, leave, take_postponed
 from numba_ep.engine.inbox import consume, payload_of, peek
 from numba_ep.engine.outbox import flush
-from numba_ep.engine.requests import complete, pop
+from numba_ep.engine.requests import complete, note_exception, pop
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import copy_bytes, load_relaxed, stack, store_relaxed
+from numba_ep.jit.primitives import load_relaxed, stack, store_relaxed
 from numba_ep.state.endpoints import PROCESS, Endpoint, Team
 from numba_ep.state.inboxes import INBOX_SLOTS
 from numba_ep.state.locks import try_lock, unlock, wake
-from numba_ep.state.requests import ADVANCE, FILLING, RAISED, UNEXPECTED, UNFINISHED, Request
+from numba_ep.state.requests import ADVANCE, FILLING, UNEXPECTED, UNFINISHED, Request
 
 _ENVELOPES_PER_POLL = 16
 #: A library may move only one packet each time that it is called.
@@ -28,9 +29,7 @@ def advance(request: Request) -> None:
         if not attempt(outcome, request.driver, request, ADVANCE):
             if request.endpoint.abandoned:
                 rethrow(outcome)  # from `abandon`, which has given up the lock
-            copy_bytes(request.values.address, outcome.address, Outcome.SIZE)
-            request.problem = -1
-            request.flags = (request.flags & ~UNFINISHED) | RAISED
+            note_exception(request, outcome)
         elif not outcome.result:
             request.flags &= ~UNFINISHED
         request.pending -= 1
@@ -66,7 +65,8 @@ def _do_chores(endpoint: Endpoint, poll_network: bool) -> bool:
             hand_over(request, request.parent)
         else:
             advance(request)
-    store_relaxed(endpoint.chores, has_network or load_relaxed(endpoint.backlog) != 0)
+    left = load_relaxed(endpoint.backlog) | endpoint.errands.first.address
+    store_relaxed(endpoint.chores, has_network or left != 0)
     return progressed
 
 
@@ -99,20 +99,18 @@ def has_work(endpoint: Endpoint) -> bool:
 
 @native(inline=True)
 def serve(endpoint: Endpoint) -> bool:
-    """Call `progress`, unless another thread is at it."""
+    """Call `progress`, unless another thread is at it. Hold no lock."""
     if not has_work(endpoint) or not try_lock(endpoint.lock):
         return False
     progressed = not load_relaxed(endpoint.team.failed) and progress(endpoint)
-    unlock(endpoint.lock)
-    return progressed
+    return leave(endpoint) or progressed
 
 
 @native
-def serve_fully(endpoint: Endpoint) -> bool:
-    """As `serve`, and absorb messages too, for which somebody may be waiting."""
+def _serve_fully(endpoint: Endpoint, work: Postponed) -> bool:
     closing = endpoint.team.closing
     idle = not has_work(endpoint) and not load_relaxed(endpoint.absorbable) and not closing
-    if idle or not try_lock(endpoint.lock):
+    if (idle and not has_postponed(endpoint)) or not try_lock(endpoint.lock):
         return False
     progressed = False
     if not load_relaxed(endpoint.team.failed):
@@ -126,8 +124,17 @@ def serve_fully(endpoint: Endpoint) -> bool:
             endpoint.activity += 1
         if closing:
             discard_unexpected(endpoint)
+    take_postponed(work, endpoint)
     unlock(endpoint.lock)
     return progressed
+
+
+@native
+def serve_fully(endpoint: Endpoint) -> bool:
+    """As `serve`, and absorb messages too, for which somebody may be waiting."""
+    work = stack(Postponed)
+    progressed = _serve_fully(endpoint, work)
+    return do_postponed(work) or progressed
 
 
 @native(inline=True)
@@ -137,14 +144,14 @@ def needs_polling(team: Team) -> bool:
 
 
 @native
-def _sweep_teams() -> int:
+def _sweep_teams(work: Postponed) -> int:
     progressed = False
     team = PROCESS.teams
     while team:
         if load_relaxed(team.pokes) and team.parent:
             network.poke(team.parent)
         for i in range(team.count):
-            if serve_fully(team.endpoints[i]):
+            if _serve_fully(team.endpoints[i], work):
                 wake(team.endpoints[i].inbox)
                 progressed = True
         team = team.next
@@ -157,8 +164,10 @@ def sweep() -> bool:
     if not try_lock(PROCESS.lock):
         return False
     outcome = stack(Outcome)
-    succeeded = attempt(outcome, function_address(_sweep_teams))
+    work = stack(Postponed)
+    succeeded = attempt(outcome, function_address(_sweep_teams), work)
     unlock(PROCESS.lock)
+    ran_errand = do_postponed(work)
     if not succeeded:
         rethrow(outcome)
-    return outcome.result != 0
+    return ran_errand or outcome.result != 0

@@ -7,13 +7,13 @@ from mpi4py import MPI
 from numba_ep.buffers.spans import Span, hold, let_go, set_part
 from numba_ep.engine.inbox import copy_header
 from numba_ep.errors import Site, problem
-from numba_ep.jit.native import call_native, native
-from numba_ep.jit.primitives import fetch_add, store_relaxed, store_release
+from numba_ep.jit.native import Outcome, call_native, native
+from numba_ep.jit.primitives import copy_bytes, fetch_add, store_relaxed, store_release
 from numba_ep.jit.records import NULL
-from numba_ep.jit.system import free, try_allocate
+from numba_ep.jit.system import MemInfo, free, try_allocate
 from numba_ep.state.endpoints import Endpoint
 from numba_ep.state.inboxes import EAGER
-from numba_ep.state.pools import CAPACITY, expire, find, revive, take
+from numba_ep.state.pools import CAPACITY, expire, find, give_back, revive, take
 from numba_ep.state.requests import (
     ACTIVE,
     BUFFERED,
@@ -22,14 +22,18 @@ from numba_ep.state.requests import (
     DONE,
     FILLING,
     HELD,
+    RAISED,
     REPORTS,
     REQUESTS,
     UNEXPECTED,
+    UNFINISHED,
     Queue,
     Request,
 )
 from numba_ep.supervision.failure import abandon
 
+#: An endpoint keeps no more free requests than this, so that a burst's memory serves the others.
+_MOST_FREE = 1024
 _NO_MEMORY = problem(MPI.ERR_NO_MEM, "could not allocate {0} bytes")
 _TOO_MANY = problem(
     MPI.ERR_NO_MEM,
@@ -68,6 +72,7 @@ def new_request(endpoint: Endpoint, site: Site, kind: int, flags: int) -> Reques
     request = endpoint.free
     if request:
         endpoint.free = request.later
+        endpoint.free_count -= 1
         revive(request)
     else:
         request = take_request(endpoint)
@@ -92,17 +97,57 @@ def attach(request: Request, span: Span) -> None:
 
 
 @native(inline=True)
+def drop_later(endpoint: Endpoint, owner: int) -> None:
+    """Under the lock, give up a reference to a meminfo, or to 0. `leave` frees its memory."""
+    if owner and fetch_add(MemInfo(owner).references, -1) == 1:
+        MemInfo(owner).references.value = endpoint.dropped.address
+        endpoint.dropped = MemInfo(owner)
+
+
+@native(inline=True)
+def let_go_later(endpoint: Endpoint, span: Span) -> None:
+    """`let_go`, under the lock."""
+    drop_later(endpoint, span.owner)
+    span.owner = 0
+    let_go(span)
+
+
+@native
+def return_free_requests(endpoint: Endpoint, kept: int) -> None:
+    """Give an endpoint's free requests back to the pool, but for the `kept` newest."""
+    last = NULL
+    request = endpoint.free
+    for _ in range(kept):
+        last = request
+        request = request.later
+    if last:
+        last.later = NULL
+    else:
+        endpoint.free = NULL
+    endpoint.free_count = kept
+    while request:
+        following = request.later
+        request.endpoint = NULL
+        give_back(REQUESTS, request)
+        request = following
+
+
+@native(inline=True)
 def release(request: Request) -> None:
     """Free a request and all that it holds. Its handle becomes null."""
+    endpoint = request.endpoint
     if request.flags & HELD:
-        let_go(request.span)
+        let_go_later(endpoint, request.span)
     if request.staging:
         free(request.staging)
     if request.driver:
         call_native(request.driver, request, DISPOSE)
     expire(request)
-    request.later = request.endpoint.free
-    request.endpoint.free = request
+    request.later = endpoint.free
+    endpoint.free = request
+    endpoint.free_count += 1
+    if endpoint.free_count > _MOST_FREE:
+        return_free_requests(endpoint, _MOST_FREE // 2)
 
 
 @native(inline=True)
@@ -135,6 +180,14 @@ def set_problem(
         request.values[1] = b
         request.values[2] = c
         request.values[3] = d
+
+
+@native
+def note_exception(request: Request, outcome: Outcome) -> None:
+    """End a compound request whose driver has raised. Completing it will raise the same."""
+    copy_bytes(request.values.address, outcome.address, Outcome.SIZE)
+    request.problem = -1
+    request.flags = (request.flags & ~UNFINISHED) | RAISED
 
 
 @native

@@ -5,18 +5,19 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.engine.comms import COMMS
-from numba_ep.engine.requests import release
+from numba_ep.engine.errands import leave
+from numba_ep.engine.requests import release, return_free_requests
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, load_relaxed, store_relaxed, zero_bytes
-from numba_ep.jit.records import NULL, Atomic
+from numba_ep.jit.records import NULL
 from numba_ep.jit.system import free
 from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import PROCESS, Endpoint, Team
 from numba_ep.state.inboxes import Inbox
-from numba_ep.state.locks import back_off, lock, unlock
+from numba_ep.state.locks import await_zero, lock, unlock
 from numba_ep.state.pools import CAPACITY, expire, find, give_back, new_pool, record_at, take
-from numba_ep.state.requests import RECEIVE, REQUESTS, UNEXPECTED, Request
+from numba_ep.state.requests import REQUESTS, Request
 from numba_ep.supervision.failure import FREED, fail_team
 
 TEAMS = new_pool("teams")
@@ -57,14 +58,6 @@ def open_team(team: Team, first: int, inboxes: Inbox, spins: int) -> None:
     unlock(PROCESS.lock)
 
 
-@native
-def _await_zero(word: Atomic) -> None:
-    attempts = 0
-    while load_acquire(word):  # pairs with `end_use`, and with the count in `waiting`
-        back_off(attempts)
-        attempts += 1
-
-
 @native(nogil=True)
 def stop_team(team: Team) -> None:
     """Take a team out of the sweep, make its handles null, and release any thread that waits."""
@@ -83,22 +76,18 @@ def stop_team(team: Team) -> None:
         comm = Comm(record_at(COMMS, Comm.SIZE, index).address)
         if comm.team == team and comm.word > 0:
             expire(comm)
-            _await_zero(comm.collectives.in_use)  # a user's operation can take any time
-    _await_zero(team.lingering)
+            await_zero(comm.collectives.in_use)  # a user's operation can take any time
+    await_zero(team.lingering)
 
 
 @native
 def _free_requests(first: Endpoint, end: Endpoint) -> None:
     for index in range(1, load_acquire(REQUESTS.used) + 1):
         request = Request(record_at(REQUESTS, Request.SIZE, index).address)
-        if first.address <= request.endpoint.address < end.address:
-            if request.word > 0:
-                if request.kind == RECEIVE or request.kind == UNEXPECTED:
-                    free(request.entries)
-                release(request)
+        if first.address <= request.endpoint.address < end.address and request.word > 0:
+            free(request.entries)
             request.entries = NULL
-            request.endpoint = NULL
-            give_back(REQUESTS, request)
+            release(request)
 
 
 @native(nogil=True)
@@ -106,8 +95,12 @@ def close_team(team: Team) -> None:
     """Free the requests and the handle of a team that has stopped."""
     _free_requests(team.endpoints, team.endpoints[team.count])
     for index in range(team.count):
-        free(team.endpoints[index].posted.buckets)
-        free(team.endpoints[index].unexpected.buckets)
+        endpoint = team.endpoints[index]
+        free(endpoint.posted.buckets)
+        free(endpoint.unexpected.buckets)
+        return_free_requests(endpoint, 0)
+        lock(endpoint.lock)
+        leave(endpoint)
     give_back(TEAMS, team)
 
 

@@ -8,9 +8,10 @@ meminfo of its own, which holds all the loop's arrays.
 from __future__ import annotations
 
 from numba_ep.jit.native import c_entry, native
-from numba_ep.jit.primitives import copy_bytes, fetch_add
-from numba_ep.jit.records import Atomic, Int64s, Record, singleton
+from numba_ep.jit.primitives import copy_bytes
+from numba_ep.jit.records import Int64s, Record, singleton
 from numba_ep.jit.system import (
+    add_reference,
     get_thread_value,
     new_meminfo,
     new_thread_key,
@@ -70,6 +71,5 @@ def borrowed_owner() -> int:
         borrower.keeper = new_meminfo(size, c_entry(_give_back))
         copy_bytes(owned_memory(borrower.keeper), loan.address, size)
         for i in range(1, loan[0] + 1):
-            if loan[i]:
-                fetch_add(Atomic(loan[i]), 1)
+            add_reference(loan[i])
     return borrower.keeper

@@ -10,8 +10,8 @@ import time
 from numba.core.runtime import _nrt_python
 
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import c_function, stack, zero_bytes
-from numba_ep.jit.records import Atomic32, Int64s, Record
+from numba_ep.jit.primitives import c_function, fetch_add, stack, zero_bytes
+from numba_ep.jit.records import Atomic, Atomic32, Record
 
 _FUTEX_CALLS = {"x86_64": 202, "aarch64": 98}
 if sys.platform != "linux" or platform.machine() not in _FUTEX_CALLS:
@@ -51,6 +51,15 @@ def new_thread_key() -> int:
     key = ctypes.c_uint()
     ctypes.pythonapi.pthread_key_create(ctypes.byref(key), None)
     return key.value
+
+
+class MemInfo(Record):
+    """The start of what Numba's runtime keeps for the memory of an array."""
+
+    references: Atomic
+    destructor: int
+    destructor_argument: int
+    data: int
 
 
 class _Time(Record):
@@ -137,5 +146,12 @@ def release_owned(meminfo: int) -> None:
 
 @native(inline=True)
 def owned_memory(meminfo: int) -> int:
-    """Return the address of a meminfo's memory, which is its fourth word."""
-    return Int64s(meminfo)[3]
+    """Return the address of a meminfo's memory."""
+    return MemInfo(meminfo).data
+
+
+@native(inline=True)
+def add_reference(meminfo: int) -> None:
+    """Count one more reference to a meminfo, for `release_meminfo`. 0 is no meminfo."""
+    if meminfo:
+        fetch_add(MemInfo(meminfo).references, 1)

@@ -12,16 +12,16 @@ from numba.core import types
 from numba.np.arrayobj import populate_array
 
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fetch_add, primitive
-from numba_ep.jit.records import WORD, Atomic
-from numba_ep.jit.system import release_meminfo
+from numba_ep.jit.primitives import primitive
+from numba_ep.jit.records import WORD
+from numba_ep.jit.system import add_reference, release_meminfo
 
 
 @native
 def count_references(owner: int, more: bool) -> None:
     """Count one more reference to a meminfo, or one less. 0 is no meminfo."""
-    if owner and more:
-        fetch_add(Atomic(owner), 1)
+    if more:
+        add_reference(owner)
     elif owner:
         release_meminfo(owner)
 

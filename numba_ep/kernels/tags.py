@@ -11,8 +11,8 @@ from numba_ep.jit.build import kernel
 
 SOURCE_MASK, TAG_MASK = -1 << 32, 2**32 - 1
 SLOT_BITS = 6
-#: The kinds of MPI message: an envelope for an endpoint, a payload in one of its sender's slots,
-#: and a payload in one of its receiver's.
+#: The kinds of MPI message: an envelope for an endpoint, a payload that an endpoint sends unasked,
+#: and a payload that an endpoint has cleared, in one of its slots.
 ENVELOPE, PUSHED_PAYLOAD, PULLED_PAYLOAD = range(3)
 _KIND_BITS = 2
 _SLOT_MASK = 2**SLOT_BITS - 1

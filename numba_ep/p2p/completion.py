@@ -7,6 +7,7 @@ from typing import Annotated
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Words
+from numba_ep.engine.errands import leave
 from numba_ep.engine.progress import serve
 from numba_ep.engine.requests import find_request, release
 from numba_ep.engine.waiting import Waiter, pause, poll, wait_for
@@ -15,9 +16,9 @@ from numba_ep.jit.native import Outcome, call_native, native, rethrow
 from numba_ep.jit.primitives import copy_bytes, load_acquire, stack, store_relaxed
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.libmpi import UNDEFINED
-from numba_ep.p2p.statuses import empty_status, report
+from numba_ep.p2p.statuses import empty_status, report, report_error
 from numba_ep.state.endpoints import PROCESS, Endpoint
-from numba_ep.state.locks import lock, unlock
+from numba_ep.state.locks import lock
 from numba_ep.state.requests import (
     ACTIVE,
     BLOCK,
@@ -34,6 +35,8 @@ from numba_ep.state.requests import (
 WAITS = 1
 #: `Get_status`, which leaves the request as it is.
 LOOKS = 2
+#: The call completes several requests, so each status says whether its own has failed.
+_SEVERAL = 4
 #: What `complete_some` returns for no active request, and `complete_any` for no complete one.
 NONE = -1
 _FEW_STATUSES = problem(MPI.ERR_ARG, "{0} requests need as many statuses, not {1}")
@@ -107,11 +110,13 @@ def _retire(closing: _Closing, request: Request, call: int, status: int) -> None
         return
     if status:
         report(request, status)
+        if call & _SEVERAL or request.problem:
+            report_error(request, status)
     if call & LOOKS:
         return
     if closing.locked != request.endpoint:
         if closing.locked:
-            unlock(closing.locked.lock)
+            leave(closing.locked)
         closing.locked = request.endpoint
         lock(closing.locked.lock)
     if request.problem:
@@ -125,7 +130,7 @@ def _retire(closing: _Closing, request: Request, call: int, status: int) -> None
 @native(inline=True)
 def _close(closing: _Closing) -> None:
     if closing.locked:
-        unlock(closing.locked.lock)
+        leave(closing.locked)
     values = closing.values
     if closing.raised:
         rethrow(Outcome(values.address))
@@ -177,7 +182,7 @@ def complete_all(requests: Words, call: int, statuses: Words) -> bool:
             return False
     closing = stack(_Closing)
     for i in range(requests.length):
-        _retire(closing, find_request(requests.items[i]), call, _status_at(statuses, i))
+        _retire(closing, find_request(requests.items[i]), call | _SEVERAL, _status_at(statuses, i))
     _close(closing)
     return True
 
@@ -244,6 +249,6 @@ def complete_some(requests: Words, call: int, statuses: Words, found: Words) -> 
     closing = stack(_Closing)
     for i in range(count):
         request = find_request(requests.items[found.items[i]])
-        _retire(closing, request, call, _status_at(statuses, i))
+        _retire(closing, request, call | _SEVERAL, _status_at(statuses, i))
     _close(closing)
     return count

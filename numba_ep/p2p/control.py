@@ -7,12 +7,14 @@ from mpi4py import MPI
 from numba_ep.buffers.buffer import Words
 from numba_ep.engine import matching
 from numba_ep.engine.comms import enter
+from numba_ep.engine.errands import leave
+from numba_ep.engine.outbox import recall
 from numba_ep.engine.posting import start_compound
 from numba_ep.engine.requests import complete, find_request, push, release
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.errors import Site, fail_call, problem
 from numba_ep.jit.native import call_native, native
-from numba_ep.jit.primitives import load_acquire, stack, store_relaxed
+from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_relaxed
 from numba_ep.p2p.transfers import start_transfer
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.invocation import Stage, adopt_request, reap_orphan
@@ -29,6 +31,7 @@ from numba_ep.state.requests import (
     POLLED,
     RECEIVE,
     REQUESTS,
+    SEND,
     START,
     Request,
 )
@@ -100,18 +103,22 @@ def start_all(requests: Words, call: int) -> None:
 
 @native(nogil=True)
 def cancel(word: int, call: int) -> None:
-    """Cancel a receive that nothing has matched. Any other request of ours just completes."""
+    """Cancel a receive or a synchronous send that nothing has matched. Any other completes."""
     request = _existing(word, call)
     if request.kind == POLLED:
         if load_acquire(request.state) == ACTIVE:
             call_native(request.driver, request, CANCEL)
         return
-    lock(request.endpoint.lock)
-    if request.kind == RECEIVE and load_acquire(request.state) == ACTIVE and request.order:
-        matching.remove(request.endpoint.posted, request)
+    endpoint = request.endpoint
+    lock(endpoint.lock)
+    is_active = load_acquire(request.state) == ACTIVE
+    if is_active and request.kind == RECEIVE and request.order:
+        matching.remove(endpoint.posted, request)
         request.flags |= CANCELLED
         complete(request)
-    unlock(request.endpoint.lock)
+    elif is_active and request.kind == SEND and not load_relaxed(endpoint.team.failed):
+        recall(request)
+    unlock(endpoint.lock)
 
 
 @native(nogil=True)
@@ -128,7 +135,7 @@ def free_request(word: int, call: int) -> None:
         request.flags |= DETACHED
         if request.kind == POLLED and endpoint == PASSTHROUGH:
             push(PASSTHROUGH.watched, request)
-    unlock(endpoint.lock)
+    leave(endpoint)
     if endpoint == PASSTHROUGH:
         reap_orphan()
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, narrow
+from numba_ep.engine import matching
 from numba_ep.engine.comms import enter
 from numba_ep.engine.delivery import claim, hand_over
-from numba_ep.engine.matching import first_match
+from numba_ep.engine.errands import leave
 from numba_ep.engine.progress import progress
 from numba_ep.engine.requests import attach, find_request, new_request
 from numba_ep.engine.waiting import Waiter, pause, poll
@@ -38,15 +39,16 @@ _NULL = problem(MPI.ERR_ARG, "the message is null, or has been received")
 def _look(comm: Comm, call: int, match: int, mask: int, status: int) -> int:
     """Under the lock, return the handle of the first matching unexpected message, or 0."""
     unexpected = comm.endpoint.unexpected
-    message = first_match(unexpected, comm.id, match, mask)
+    message = matching.first_match(unexpected, comm.id, match, mask)
     if not message and progress(comm.endpoint):
-        message = first_match(unexpected, comm.id, match, mask)
+        message = matching.first_match(unexpected, comm.id, match, mask)
     if not message:
         return 0
     if status:
         report_message(message.envelope, status)
     if call & CLAIMS:
         claim(message)
+        matching.append(comm.endpoint.claimed, message)
         message.rank = comm.rank
     return message.word
 
@@ -70,7 +72,7 @@ def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
         acquire(endpoint, comm)
         found = _look(comm, call, waiter.match, mask, status)
         seen = endpoint.unexpected.appended
-        unlock(endpoint.lock)
+        leave(endpoint)
         if found:
             return found
         if not call & WAITS:
@@ -124,6 +126,7 @@ def receive_message(word: int, call: int, buffer: Buffer, status: int) -> int:
         attach(request, buffer)
         expire(message)  # the message is null from now on, though its data may still be coming
         revive(message)
+        matching.remove(endpoint.claimed, message)
         hand_over(message, request)
         unlock(endpoint.lock)
     return request.word if call & HELD else finish(request, site, status)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from mpi4py import MPI
+
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import without_padding
 from numba_ep.buffers.datatypes import existing_datatype
-from numba_ep.errors import Site, call
+from numba_ep.errors import Site, call, error_code
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Int64s
@@ -23,12 +25,13 @@ from numba_ep.libmpi import (
     Status,
 )
 from numba_ep.state.inboxes import Envelope
-from numba_ep.state.requests import CANCELLED, POLLED, RECEIVE, REPORTS, Request
+from numba_ep.state.requests import CANCELLED, POLLED, RAISED, RECEIVE, REPORTS, Request
 
 _set_elements, _get_elements = map(libmpi.function, ("Status_set_elements_x", "Get_elements_x"))
 _set_cancelled, _test_cancelled = map(libmpi.function, ("Status_set_cancelled", "Test_cancelled"))
 _STATUS = call("Status")
 _type_size = libmpi.function("Type_size_x")
+_ERR_OTHER = MPI.ERR_OTHER
 
 
 @native
@@ -73,6 +76,13 @@ def report(request: Request, status: int) -> None:
         report_message(request.envelope, status)
     else:
         empty_status(status)
+
+
+@native
+def report_error(request: Request, status: int) -> None:
+    """Give a status the error code of a complete request, which may be SUCCESS."""
+    code = error_code(request.problem, request.values[0]) if request.problem else 0
+    Status(status).fields[ERROR] = _ERR_OTHER if request.flags & RAISED else code
 
 
 @native

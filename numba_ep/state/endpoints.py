@@ -19,7 +19,7 @@ from numba_ep.jit.records import (
     Record,
     singleton,
 )
-from numba_ep.jit.system import new_thread_key
+from numba_ep.jit.system import MemInfo, new_thread_key
 from numba_ep.state import requests
 from numba_ep.state.inboxes import EAGER_BYTES, LINE, Inbox
 
@@ -73,9 +73,17 @@ class Endpoint(Record):
     chores: Atomic
     #: A bit for each of `routes` that is not empty.
     backlog: Atomic
+    #: Requests that it keeps for its next calls, and how many.
     free: requests.Request
+    free_count: int
+    #: The meminfos to free once the lock is given up, linked through their counts of references.
+    dropped: MemInfo
+    #: Requests whose drivers wait to be called with no lock held.
+    errands: Annotated[requests.Queue, INLINE]
     posted: Annotated[requests.MatchQueue, INLINE]
     unexpected: Annotated[requests.MatchQueue, INLINE]
+    #: The messages that matched probes have taken, until they are received.
+    claimed: Annotated[requests.MatchQueue, INLINE]
     #: Requests whose children are complete, and unexpected messages that a receive awaits.
     ready: Annotated[requests.Queue, INLINE]
     unmatched_bytes: int
@@ -97,13 +105,13 @@ class Endpoint(Record):
     #: Requests with an MPI request in flight.
     watched: Annotated[requests.Queue, INLINE]
     watched_count: int
-    #: A bit for each payload slot in use, by kind of MPI message.
-    slots: Annotated[Int64s, Inline(4)]
+    #: A bit for each slot in which it awaits a payload that it has cleared.
+    slots: int
     envelopes_sent: int
     envelopes_received: int
     blocked: Annotated[Blocked, INLINE]
     routes: Annotated[requests.Queue, Inline(ROUTES)]
-    #: The bytes sent over the network on each route since a send last waited for its receiver.
+    #: The bytes sent over the network on each route since the receiver last answered.
     unanswered: Annotated[Int64s, Inline(ROUTES)]
     #: Its track in the timeline, or 0.
     track: int
@@ -147,6 +155,8 @@ class Team(Site):
     closing: int
     #: The number of threads that are in the slow part of a wait.
     lingering: Atomic
+    #: The number of errands that threads have taken on and not finished.
+    errands: Atomic
     next: Team
 
 
@@ -171,8 +181,11 @@ class Process(Record):
     current_key: Int32
     #: The key under which each thread keeps its `Shift`.
     shift_key: Int32
+    #: The key under which each thread counts the errands that it is in.
+    errand_key: Int32
 
 
 PROCESS = singleton(Process, "process")
 PROCESS.main_thread = threading.main_thread().ident or 0
 PROCESS.current_key, PROCESS.shift_key = new_thread_key(), new_thread_key()
+PROCESS.errand_key = new_thread_key()

@@ -31,7 +31,7 @@ EAGER = 0
 FRAGMENT = 1
 #: A message in this process, which the receiver copies from the request that the token names.
 DIRECT = 2
-#: A message whose payload follows as an MPI message. The token is its tag.
+#: A message whose payload follows, unasked, as an MPI message. The token is its tag.
 PUSHED = 3
 #: Ready to send: a message whose payload follows once the receiver has answered with CTS.
 RTS = 4
@@ -39,6 +39,10 @@ RTS = 4
 CTS = 5
 #: The send that the token names is complete.
 ACK = 6
+#: The send that the token names was cancelled. If nothing has matched its message, the receiver
+#: absorbs that if this envelope says that it may, and otherwise drops it and answers RECALLED.
+RECALL = 7
+RECALLED = 8
 
 
 class Envelope(Record):

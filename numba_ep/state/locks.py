@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import exchange, load_relaxed, relax, store_release
+from numba_ep.jit.primitives import exchange, load_acquire, load_relaxed, relax, store_release
 from numba_ep.jit.records import Atomic
 from numba_ep.jit.system import drop_gil, futex_wake, holds_gil, take_gil, yield_core
 from numba_ep.state.inboxes import Inbox
@@ -21,6 +21,15 @@ def back_off(attempts: int) -> None:
     yield_core()
     if thread:
         take_gil(thread)
+
+
+@native
+def await_zero(count: Atomic) -> None:
+    """Wait until the threads that a count stands for have finished, and see what they did."""
+    attempts = 0
+    while load_acquire(count):
+        back_off(attempts)
+        attempts += 1
 
 
 @native(inline=True)

@@ -6,9 +6,15 @@ from numba import carray
 
 from numba_ep.jit.marshal import void_pointer
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fetch_add
-from numba_ep.jit.records import Atomic, Int32s
-from numba_ep.jit.system import allocate_owned, allocate_zeroed, free, owned_memory, release_meminfo
+from numba_ep.jit.records import Int32s
+from numba_ep.jit.system import (
+    add_reference,
+    allocate_owned,
+    allocate_zeroed,
+    free,
+    owned_memory,
+    release_meminfo,
+)
 from numba_ep.kernels.ranks import ROW, Row, endpoint_of
 from numba_ep.state.comms import RankMap
 from numba_ep.state.endpoints import Peer
@@ -59,7 +65,7 @@ def finish_rank_map(ranks: RankMap, peers: Peer, processes: int) -> None:
 def hold_rank_map(ranks: RankMap) -> RankMap:
     """Count one more user of a map, which may be NULL, and return it."""
     if ranks:
-        fetch_add(Atomic(ranks.owner), 1)
+        add_reference(ranks.owner)
     return ranks
 
 

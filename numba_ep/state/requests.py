@@ -61,6 +61,8 @@ POLL, BLOCK = 2, 3
 CANCEL = 4
 #: Free `payload`, as the request is released. Under the lock.
 DISPOSE = 5
+#: Do the step for which ADVANCE called `run_unlocked`. No lock is held, so it may run Python.
+UNLOCKED = 6
 
 
 class Request(Site):

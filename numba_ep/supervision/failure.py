@@ -2,6 +2,7 @@
 
 Buffers are touched only under some endpoint's lock, taken before the failure was seen. So a call
 may return, and its buffers be freed, once it has seen the failure and then every lock free.
+An errand touches them with no lock, but is counted under one.
 """
 
 from __future__ import annotations
@@ -11,8 +12,9 @@ from mpi4py import MPI
 from numba_ep.errors import FORMATS, EndpointFailed, Site, call, fail, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import compare_exchange, load_relaxed, stack
-from numba_ep.state.endpoints import Endpoint, Team
-from numba_ep.state.locks import lock, unlock, wake
+from numba_ep.jit.system import get_thread_value
+from numba_ep.state.endpoints import PROCESS, Endpoint, Team
+from numba_ep.state.locks import await_zero, lock, unlock, wake
 
 #: What can end a team, apart from the rank of an endpoint.
 CALLER, CHUNK, STUCK, FREED = range(-5, -1)
@@ -43,6 +45,8 @@ def fail_team(team: Team, rank: int) -> None:
         wake(endpoint.inbox)
         lock(endpoint.lock)  # whoever takes it after us sees `failed`
         unlock(endpoint.lock)
+    if not get_thread_value(PROCESS.errand_key):  # else it would wait for itself
+        await_zero(team.errands)
 
 
 @native(raises=True)

@@ -46,8 +46,9 @@ ENVIRONMENT = {
     "FI_TCP_IFACE": "lo",
     "OMPI_MCA_btl_tcp_if_include": "lo",
 }
+LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
 if list(importlib.metadata.distributions(name="mpich")):  # pip's, whose UCX refuses loopback TCP
-    ENVIRONMENT |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+    ENVIRONMENT |= LIBFABRIC
 MPIEXEC = shutil.which("mpiexec", path=ENVIRONMENT["PATH"]) or "mpiexec"
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.launcher import network
+from harness.launcher import LIBFABRIC, network
 
 RANKS = 4
 LIBRARIES = ("mpich", "openmpi")
@@ -14,10 +14,11 @@ class Layout:
     counts: tuple[int, ...]  # ranks in each process
     derived: tuple[str, ...] = ()  # communicators that cases run on, besides "world"
     libraries: tuple[str, ...] = LIBRARIES
+    libfabric: bool = False  # MPICH's other network module, which otherwise is UCX
 
     def environment(self):
         if self.kind == "tcp":
-            return network()
+            return network() | (LIBFABRIC if self.libfabric else {})
         if self.kind == "machines":
             return {"MPIR_CVAR_NUM_CLIQUES": "2", "UCX_TLS": "tcp,self"}
         return {}
@@ -33,6 +34,7 @@ LAYOUTS = {
     "tcp2+2": Layout("tcp", (2, 2), ("interleaved",)),
     "tcp3+1": Layout("tcp", (3, 1), ("reversed",)),
     "tcp1+0+3": Layout("tcp", (1, 0, 3)),
+    "tcp2+2ofi": Layout("tcp", (2, 2), libraries=("mpich",), libfabric=True),
     "machines": Layout("machines", (1, 1, 1, 1), libraries=("mpich",)),
     "passthrough": Layout("passthrough", (1, 1, 1, 1)),
 }
