@@ -33,3 +33,27 @@ def test_for_a_given_time(tmp_path):
         shutil.rmtree(directory)
         if time.monotonic() > end:
             break
+
+
+def _loops(launch, *arguments, **options):
+    command = ["-m", "random_programs.loops"]
+    return launch(command, *map(str, arguments), env={"NUMBA_NUM_THREADS": 2}, **options)
+
+
+def test_prange_bodies(launch):
+    _loops(launch, 0, 2)
+
+
+@pytest.mark.parametrize("fault", ["hoisting", "order"])
+def test_a_planted_fault_in_prange_bodies_is_caught(launch, fault):
+    assert "disagrees" in _loops(launch, 0, 10, fault, check=False).stderr
+
+
+@pytest.mark.skipif(not SECONDS, reason="RANDOM_PROGRAMS_SECONDS is not set")
+def test_prange_bodies_for_a_given_time(launch):
+    end = time.monotonic() + SECONDS
+    for seed in itertools.count(int(os.environ.get("RANDOM_PROGRAMS_SEED", time.time())), 10):
+        print("seed", seed, flush=True)
+        _loops(launch, seed, 10)
+        if time.monotonic() > end:
+            break

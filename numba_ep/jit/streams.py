@@ -3,6 +3,7 @@
 Numba keeps its generators by thread, so a thread exchanges its own for the block's while it works
 there. Block 0 continues the stream of the thread that launched the loop. The others are derived
 from that, and go on from loop to loop for as long as it is neither seeded nor drawn from between.
+Once a loop has seeded its blocks itself, they go on until the launching thread is seeded.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from numba_ep.jit.system import allocate_zeroed, get_thread_value, set_thread_va
 
 #: Numba's functions that give this thread's state for `np.random` and for `random`.
 GENERATORS = ("get_np_random_state", "get_py_random_state")
+_SEEDS = 1 << len(GENERATORS)
 _WORDS = 624
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_MIXER, _SECOND_MIXER = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
@@ -51,6 +53,7 @@ class Streams(Record):
     #: The summary of the thread's own state when the others were derived, and after the last loop.
     seed: int
     left_at: int
+    were_seeded: int
     states: State
 
 
@@ -68,8 +71,9 @@ ctypes.pythonapi.pthread_key_create(
 
 
 def drawn_by(symbols: set[str]) -> int:
-    """Return a bit for each generator that code with these symbols uses."""
-    return sum(1 << bit for bit, name in enumerate(GENERATORS) if f"numba_{name}" in symbols)
+    """Return a bit for each generator that code with these symbols uses, and one if it seeds."""
+    bits = sum(1 << bit for bit, name in enumerate(GENERATORS) if f"numba_{name}" in symbols)
+    return bits + (_SEEDS if "numba_rnd_init" in symbols else 0)
 
 
 @native(inline=True)
@@ -115,10 +119,12 @@ def lend_streams(draws: int) -> Streams:
     for generator in range(2):
         if draws & (1 << generator):
             own, stream = _own_state(generator), streams[generator]
-            if _summarise(own) != stream.left_at:
-                stream.seed = _summarise(own)
+            looks_fresh = own.index == _WORDS
+            if _summarise(own) != stream.left_at and (looks_fresh or not stream.were_seeded):
+                stream.seed, stream.were_seeded = _summarise(own), False
                 for block in range(blocks):
                     stream.states[block].is_initialized = 0
+            stream.were_seeded |= draws & _SEEDS
             copy_bytes(stream.states.address, own.address, State.SIZE)
     return streams
 

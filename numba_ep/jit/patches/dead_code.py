@@ -64,8 +64,9 @@ class _Visible(set[str]):
     def find(self, code: Any, typemap: Any, analysis: Any) -> None:
         if analysis is self.analysis:
             return
+        may_reach = typemap is None or function_reaches(code)  # which may compile others
         self.clear()
-        if typemap is None or function_reaches(code):
+        if may_reach:
             stored = filter(None, map(_stored_array, statements(code.blocks.values())))
             names = {array.name for array in stored}
             self.update(name for name in names if not ir_utils.is_immutable_type(name, typemap))
