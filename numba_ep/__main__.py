@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from numba_ep.commands import info, precompile, report
+from numba_ep.launcher import command as launcher
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,9 +24,17 @@ def _parser() -> argparse.ArgumentParser:
         "--between", type=float, nargs=2, metavar=("FROM", "TO"),
         help="draw only this part of the timeline, in seconds since the first call",
     )  # fmt: skip
+    command = commands.add_parser("run", help=launcher.run.__doc__, allow_abbrev=False)
+    command.set_defaults(command=launcher.run)
+    launcher.add_arguments(command)
     return parser
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Run the command that the arguments name. This is also the program `numba-ep`."""
     options = vars(_parser().parse_args())
     sys.exit(options.pop("command")(**options))
+
+
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,7 @@ from numba.extending import overload
 from numba_ep import errors, libmpi
 from numba_ep.communicators import algebra, duplication, groups, lifetime, queries, splitting
 from numba_ep.communicators.attributes import notes_of
+from numba_ep.communicators.exporting import library_comm
 from numba_ep.interface.base import CommBase, comm_word, word_of
 from numba_ep.interface.group import Group, group_word
 from numba_ep.interface.request import Request
@@ -126,6 +127,13 @@ class Derivation(CommBase):
     def Abort(self, errorcode: int = 0) -> None:
         """End every process of the job."""
         lifetime.abort(self._word, errorcode)
+
+    def to_mpi4py(self) -> MPI.Comm:
+        """Return mpi4py's communicator of the same ranks, which must be in different processes.
+
+        It is collective. The result is for libraries such as h5py, and is freed with this one.
+        """
+        return self._library or library_comm(self)
 
     @method
     def toint(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import threading
 from pathlib import Path
 
 import numba
@@ -91,6 +92,12 @@ def openmp_cores() -> set[int]:
             runtime.omp_get_place_proc_ids(place, ids)
             cores.update(ids)
     return cores
+
+
+def raise_in_thread(thread: threading.Thread, kind: type[BaseException] | None) -> None:
+    """Have a thread raise this when it next runs Python, in place of any earlier one; or none."""
+    exception = ctypes.py_object(kind) if kind else None
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), exception)
 
 
 def unshare_directory() -> bool:

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from mpi4py import MPI
@@ -51,15 +52,16 @@ def _show_error() -> None:
         time.sleep(_REPORTING_SECONDS)
 
 
-def _abort() -> None:
+def abort(status: int = 1, last_words: Callable[[], None] = flush_output) -> None:
+    """End the job now, but keep its output and its timeline."""
     try:
-        _show_error()
+        last_words()
         spools.salvage()
     finally:
-        MPI.COMM_WORLD.Abort(1)
+        MPI.COMM_WORLD.Abort(status)
 
 
-_timer = threading.Timer(_GRACE_SECONDS, _abort)
+_timer = threading.Timer(_GRACE_SECONDS, abort, (1, _show_error))
 _timer.daemon = True
 _once = threading.Lock()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import queue
 import sys
 import threading
 import time
@@ -46,8 +47,8 @@ class _Running:
         self.failures: list[BaseException] = []
         #: An entry for each endpoint that has not begun, and for the end. Whoever pops one has it.
         self._duties = dict.fromkeys((*range(count), _END), True)
-        self._over = threading.Lock()
-        self._over.acquire()
+        #: What the caller is asked to do, and at last None.
+        self.requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 
     def fail(self, error: BaseException, rank: int) -> None:
         self.failures.append(error)
@@ -60,7 +61,7 @@ class _Running:
         self.run.live.discard(index)
         if not self.run.live and self._duties.pop(_END, False):
             del diagnosis.RUNNING[self.team], self.work
-            self._over.release()
+            self.requests.put(None)
 
     def endpoint(self, thread: RankThread) -> None:
         index = thread.index
@@ -75,13 +76,23 @@ class _Running:
         finally:
             self.leave(index)
 
+    def _serve(self, seconds: float) -> bool:
+        """Wait so long for a request, and return whether the run is over."""
+        try:
+            request = self.requests.get(True, seconds)
+        except queue.Empty:
+            return False
+        if request:
+            request()
+        return not request
+
     def wait(self) -> None:
         self.run.caller = threading.get_ident()
         while not self.failures:
-            if self._over.acquire(True, 0.1):  # a signal that another thread caught wakes nobody
+            if self._serve(0.1):  # a signal that another thread caught wakes nobody
                 return
         speak_at = time.monotonic() + _SILENCE_SECONDS
-        while not self._over.acquire(True, 0.1):
+        while not self._serve(0.1):
             if time.monotonic() > speak_at:
                 speak_at = float("inf")
                 trace = "".join(traceback.format_exception(original(self.failures)))
@@ -95,7 +106,7 @@ class _Running:
             if self._duties.pop(index, False):
                 self.leave(index)
         if self.run.live:
-            self._over.acquire(True, _PATIENCE_SECONDS)
+            self._serve(_PATIENCE_SECONDS)
 
 
 class Runner:
@@ -110,6 +121,10 @@ class Runner:
             shift.crew = self.crew
         self._blank = memoryview(self._memory)[: Crew.SIZE], bytes(Crew.SIZE)
 
+    def ask_caller(self, request: Callable[[], None]) -> None:
+        """From a rank, have the thread that called `run` do something."""
+        self._requests.put(request)
+
     def run(self, work: Callable[[int], Any]) -> list[Any]:
         """Return `work(index)` for each local endpoint, or raise the first exception."""
         if not self.shifts:
@@ -120,6 +135,7 @@ class Runner:
                 MPI.ERR_OTHER, "Team.run: the team's endpoints are running already"
             )
         try:
+            self._requests = running.requests
             crew, zeros = self._blank
             crew[:] = zeros
             threads.start()

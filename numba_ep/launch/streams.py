@@ -13,6 +13,7 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Hashable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -193,7 +194,7 @@ def _separate_standard() -> None:
     _STANDARD.__class__ = Random
     replacements = {id(_plain_random): own_random, id(_plain_getrandbits): own_getrandbits}
     for name, module in sys.modules.copy().items():
-        if isinstance(module, type(sys)) and not name.startswith(("numba.", "numba_ep.")):
+        if issubclass(type(module), ModuleType) and not name.startswith(("numba.", "numba_ep.")):
             names = object.__getattribute__(module, "__dict__")  # which loads no lazy module
             for key, value in names.copy().items():
                 if id(value) in replacements:

@@ -1,0 +1,92 @@
+"""The ranks' copies of a function share one compilation, but never each other's frozen globals.
+
+Changes: a function takes over the code of another whose source, options and frozen values are equal
+to its own. The key of a cached function covers its frozen values. Numba's serial numbers in symbols
+start at random, as code that different processes cached may now meet in one.
+
+For: programs under the launcher, which calls `key_caches`, and `share` if it has several endpoints.
+
+Assumes: a dispatcher compiles through `_FunctionCompiler.compile`, under the compiler's lock; a
+`CompileResult` can have further entry points; `Cache._index_key` is the whole key of an entry.
+"""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import bytecode, caching, dispatcher, targetconfig
+
+from numba_ep.jit.frozen import Frozen, is_neutral
+from numba_ep.jit.patches.contract import replaces, require
+
+_SERIAL_BITS = 48
+#: The compilers that have a result, by its key. One lasts as long as its function.
+_makers: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+def _describe(function: Any) -> tuple[Frozen, tuple[str, ...]]:
+    """Return what a function freezes now, and what else its callees froze when they compiled."""
+    frozen, earlier = Frozen(function), set()
+    for callee in set(frozen.callees):
+        if digests := {each.digest for each, _ in _results(callee._compiler).values()}:
+            earlier |= digests - {Frozen(callee.py_func).digest}
+    return frozen, tuple(sorted(earlier))
+
+
+def _results(compiler: Any) -> dict[Any, tuple[Frozen, Any]]:
+    return vars(compiler).setdefault("_shared_results", {})
+
+
+def key_caches(rank: Callable[[], int]) -> None:
+    """Make frozen values part of each cache key, and the calling `rank` for those that hide."""
+    require(hasattr(bytecode.FunctionIdentity, "_unique_ids"), "symbols are numbered in one place")
+    bytecode.FunctionIdentity._unique_ids = itertools.count(secrets.randbits(_SERIAL_BITS))
+
+    @replaces(caching.Cache, "_index_key")
+    def _index_key(original: Any, self: Any, sig: Any, codegen: Any) -> Any:
+        key = original(self, sig, codegen)
+        if is_neutral(self._py_func.__module__):
+            return key
+        frozen, earlier = _describe(self._py_func)
+        is_own = frozen.is_partial or frozen.runs_python
+        return *key, frozen.digest, earlier, rank() if is_own else None
+
+
+def _with_own_entry(result: Any) -> Any:
+    """Return a result whose entry point its dispatcher can retire without harm to another."""
+    context, library = result.target_context, result.library
+    entry = context.get_executable(library, result.fndesc, result.environment)
+    context.insert_user_function(entry, result.fndesc, [library])
+    return result._replace(entry_point=entry, metadata={**result.metadata, "timers": {}})
+
+
+def share() -> None:
+    """From now on, compile equal functions once."""
+
+    @replaces(dispatcher._FunctionCompiler, "compile")
+    def _compile(original: Any, self: Any, args: Any, return_type: Any) -> Any:
+        if is_neutral(self.py_func.__module__):
+            return original(self, args, return_type)
+        frozen, earlier = _describe(self.py_func)
+        options = repr((sorted(self.targetoptions.items()), self.locals))
+        how = options, self.pipeline_class, self.targetdescr, tuple(args), return_type
+        key = frozen.digest, earlier, tuple(map(id, frozen.opaque)), how, _inherited_flags()
+        if maker := _makers.get(key):
+            result = _with_own_entry(_results(maker)[key][1])
+        else:
+            result = original(self, args, return_type)
+        _results(self)[key] = frozen, result
+        if not (frozen.runs_python or result.objectmode or result.lifted):
+            if callable(result.entry_point):
+                _makers[key] = self
+        return result
+
+
+def _inherited_flags() -> str:
+    """Return the options of the caller that is being compiled, some of which a callee inherits."""
+    flags = targetconfig.ConfigStack.top_or_none()
+    return flags.get_mangle_string() if flags else ""

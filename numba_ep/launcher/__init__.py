@@ -1,0 +1,1 @@
+"""`python -m numba_ep run`: an unchanged mpi4py program, with endpoints as its ranks."""

@@ -1,0 +1,7 @@
+from . import COMM_WORLD, right
+
+RANK = COMM_WORLD.rank
+
+
+def across():
+    return right.back()

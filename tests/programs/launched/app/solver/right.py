@@ -1,0 +1,7 @@
+from . import left
+
+
+def back():
+    from .left import RANK
+
+    return left.RANK, RANK
