@@ -9,34 +9,19 @@ from fnmatch import fnmatchcase
 #: The suite repeats its tests for each kind of array. The other kinds are GPU and DLPack buffers.
 ARRAY_BACKENDS = "ArrayArray", "ArrayNumPy"
 EXCLUDED = {
-    "MPI-IO": "file io subclass.TestMyFile.* objmodel.*.testSafeFreeCreated",
-    "spawning and connecting": "spawn dynproc *.testGetParent *.testDisconnect",
-    "sessions": "session exceptions.TestExcSession* *CreateFromGroup*",
+    "spawning and connecting": "spawn dynproc util_pool *.testGetParent *.testDisconnect",
+    "sessions": "session exceptions.TestExcSession* errhandler.*Session* *CreateFromGroup*",
     "fault tolerance": "ulfm",
-    "error handlers": "errhandler *Errhandler*",
     "partitioned communication": "p2p_buf_part",
     "GPU and DLPack buffers": "msgspec.*DLPack* msgspec.*CAIBuf* msgspec.*CuPy* msgspec.*Numba*",
-    "derived datatypes": (
-        "datatype pack attributes.TestDatatypeAttr* msgspec.TestMessageVectorW.testMessageBottom "
-        "cco_*.testBcastTypeIndexed cco_*.testAlltoallwBottom"
-    ),
     "raw C handles": (
         "handle cffi ctypes objmodel.*.test*Handle* objmodel.*.testAddressOf objmodel.*.testSizeOf "
         "objmodel.*.testCAPI p2p_buf.*.testConstructor grequest.*.testConstructor"
     ),
-    "COMM_WORLD and COMM_SELF as global constants": (
-        "comm.TestCommSelf.testPickle comm.TestCommWorld.testPickle exceptions.*.testFreeSelf "
-        "objmodel.*.testSafeFreeConstant subclass.TestMyWin.*"
-    ),
     "mpi4py's package and internals, not the interface of mpi4py.MPI": (
-        "doc mpiabi mpiapi package toplevel util_* p2p_obj.*.testCommLock"
+        "doc mpiabi mpiapi package toplevel p2p_obj.*.testCommLock"
     ),
 }
-#: These change what a process has only one of, and wait for no other rank.
-_IN_TURN = (
-    "errorcode.* objmodel.*.testReduce op.*.testPickle* p2p_obj.*.testRecvObjArg "
-    "subclass.*.testPickle"
-)
 
 
 def _matches(name, patterns):
@@ -46,8 +31,3 @@ def _matches(name, patterns):
 def exclusion(name):
     """Return why a module or a test is out of scope, or None."""
     return next((why for why, patterns in EXCLUDED.items() if _matches(name, patterns)), None)
-
-
-def takes_turns(name):
-    """Tell whether the endpoints of a process must run a test one after the other."""
-    return _matches(name, _IN_TURN)
