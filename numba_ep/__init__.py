@@ -30,6 +30,7 @@ from numba_ep.interface.comm import (
     Intracomm as Intracomm,
     Topocomm as Topocomm,
 )
+from numba_ep.interface.file import FILE_NULL as FILE_NULL, File as File
 from numba_ep.interface.grids import Compute_dims as Compute_dims
 from numba_ep.interface.group import (
     GROUP_EMPTY as GROUP_EMPTY,

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.quick
 PACKAGE = Path(numba_ep.__file__).parent
 LAYERS = (
     "jit libmpi errors kernels buffers state supervision sharing engine arguments passthrough p2p "
-    "collectives communicators windows tracing interface launch numba_mpi types launcher "
+    "collectives communicators windows files tracing interface launch numba_mpi types launcher "
     "commands __init__ __main__"
 ).split()
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

@@ -59,7 +59,9 @@ class Span(Record):
     signature: Int32
 
 
-class _Runs(Record):
+class Runs(Record):
+    """So many runs of one size, evenly spaced."""
+
     data: int
     size: int
     count: int
@@ -165,7 +167,8 @@ def _copy_fixed(target: int, step: int, source: int, stride: int, count: int, un
 
 
 @native
-def _copy_runs(target: int, step: int, source: int, stride: int, count: int, unit: int) -> None:
+def copy_runs(target: int, step: int, source: int, stride: int, count: int, unit: int) -> None:
+    """Copy runs of `unit` bytes, `step` apart in the target and `stride` in the source."""
     # With the size a constant, each copy becomes one load and one store.
     if unit == 8:
         _copy_fixed(target, step, source, stride, count, 8)
@@ -211,7 +214,7 @@ def _start_of(layout: Layout, block: Block) -> int:
 
 
 @native(inline=True)
-def _find_runs(runs: _Runs, span: Span, offset: int) -> None:
+def find_runs(runs: Runs, span: Span, offset: int) -> None:
     """Find the equal, evenly spaced runs with which a view goes on from a byte."""
     layout = span.layout
     cell = (span.start + offset) // layout.unit
@@ -233,8 +236,8 @@ def address_at(span: Span, offset: int) -> int:
     """Return the address of a span's byte."""
     if not span.layout:
         return span.data + offset
-    runs = uninitialised(_Runs)
-    _find_runs(runs, span, offset)
+    runs = uninitialised(Runs)
+    find_runs(runs, span, offset)
     return runs.data
 
 
@@ -243,8 +246,8 @@ def run_at(span: Span, offset: int) -> int:
     """Return how many of a span's bytes, from `offset` on, follow each other in memory."""
     if not span.layout:
         return span.nbytes - offset
-    runs = uninitialised(_Runs)
-    _find_runs(runs, span, offset)
+    runs = uninitialised(Runs)
+    find_runs(runs, span, offset)
     return min(runs.size, span.nbytes - offset)
 
 
@@ -282,16 +285,16 @@ def move_strided(view: Span, offset: int, flat: int, nbytes: int, into_view: boo
     if view.layout.block_count:
         _move_blocks(view, offset, flat, nbytes, into_view)
         return
-    runs = uninitialised(_Runs)
+    runs = uninitialised(Runs)
     done = 0
     while done < nbytes:
-        _find_runs(runs, view, offset + done)
+        find_runs(runs, view, offset + done)
         size = min(runs.size, nbytes - done)
         count = min(runs.count, (nbytes - done) // size)
         if into_view:
-            _copy_runs(runs.data, runs.stride, flat + done, size, count, size)
+            copy_runs(runs.data, runs.stride, flat + done, size, count, size)
         else:
-            _copy_runs(flat + done, size, runs.data, runs.stride, count, size)
+            copy_runs(flat + done, size, runs.data, runs.stride, count, size)
         done += count * size
 
 
@@ -322,7 +325,7 @@ def unpack(target: Span, offset: int, source: int, nbytes: int) -> None:
 
 
 @native(inline=True)
-def _cut_runs(runs: _Runs, size: int) -> None:
+def _cut_runs(runs: Runs, size: int) -> None:
     """See the first of some runs as several shorter ones."""
     if runs.size != size:
         runs.count = runs.size // size
@@ -331,17 +334,17 @@ def _cut_runs(runs: _Runs, size: int) -> None:
 
 @native
 def _copy_between_views(target: Span, at: int, source: Span, offset: int, nbytes: int) -> None:
-    to = uninitialised(_Runs)
-    of = uninitialised(_Runs)
+    to = uninitialised(Runs)
+    of = uninitialised(Runs)
     done = 0
     while done < nbytes:
-        _find_runs(to, target, at + done)
-        _find_runs(of, source, offset + done)
+        find_runs(to, target, at + done)
+        find_runs(of, source, offset + done)
         size = min(to.size, of.size, nbytes - done)
         _cut_runs(to, size)
         _cut_runs(of, size)
         count = min(to.count, of.count, (nbytes - done) // size)
-        _copy_runs(to.data, to.stride, of.data, of.stride, count, size)
+        copy_runs(to.data, to.stride, of.data, of.stride, count, size)
         done += count * size
 
 

@@ -17,7 +17,7 @@ ELSEWHERE = {
         "errors are always exceptions: use try and except",
     ),
     **dict.fromkeys(
-        ("File", "FILE_NULL", "Register_datarep", "Session", "SESSION_NULL", "Open_port",
+        ("Session", "SESSION_NULL", "Open_port",
          "Close_port", "Publish_name", "Unpublish_name", "Lookup_name"),
         _USE_MPI4PY,
     ),
