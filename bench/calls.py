@@ -1,17 +1,15 @@
-"""Kernels for messages, communicators and windows, in mpi4py's spelling.
+"""Kernels for messages and communicators, in mpi4py's spelling.
 
 A kernel `(comm, a, b, n)` returns the seconds that this rank takes for n operations on its own
 buffers a and b. It runs as it is or compiled, and makes the same calls as its twin in peer.c.
 """
 
-import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
 from bench.library import MPI, begin, now
 
 IN_FLIGHT = 64
-PATIENCE = 2.0  # seconds that a computing target goes on without calling the library
 
 
 @njit(cache=True, nogil=True)
@@ -137,66 +135,3 @@ def dup_free(comm, a, b, n):
     for _ in range(n):
         comm.Dup().Free()
     return now() - start
-
-
-@register_jitable
-def _open_window(comm, zeros):
-    win = MPI.Win.Allocate(zeros.nbytes, 8, comm=comm)
-    win.Lock_all()
-    win.Put(zeros, 1 - comm.rank)  # also maps the pages
-    win.Flush(1 - comm.rank)
-    return win
-
-
-@register_jitable
-def _close_window(win, seconds):
-    win.Unlock_all()
-    win.Free()
-    return seconds
-
-
-def accumulate(comm, a, b, n):
-    """Accumulate into the other rank, and flush."""
-    win, peer = _open_window(comm, a), 1 - comm.rank
-    start = begin(comm)
-    for _ in range(n):
-        win.Accumulate(a, peer)
-        win.Flush(peer)
-    return _close_window(win, now() - start)
-
-
-def put(comm, a, b, n):
-    """Put into the other rank, and flush."""
-    win, peer = _open_window(comm, a), 1 - comm.rank
-    start = begin(comm)
-    for _ in range(n):
-        win.Put(a, peer)
-        win.Flush(peer)
-    return _close_window(win, now() - start)
-
-
-def fetch_and_op(comm, a, b, n):
-    """Increment the other rank's counter, and flush."""
-    win, peer = _open_window(comm, a), 1 - comm.rank
-    one, old = np.ones(1, np.int64), np.empty(1, np.int64)
-    start = begin(comm)
-    for _ in range(n):
-        win.Fetch_and_op(one, old, peer)
-        win.Flush(peer)
-    return _close_window(win, now() - start)
-
-
-def fetch_busy(comm, a, b, n):
-    """Increment the counter of a rank that computes and makes no call."""
-    counter, one, old = np.zeros(1, np.int64), np.ones(1, np.int64), np.empty(1, np.int64)
-    win = MPI.Win.Create(counter, 8, comm=comm)
-    win.Lock_all()
-    start = begin(comm)
-    if comm.rank == 1:
-        while counter[0] < n and now() - start < PATIENCE:
-            pass
-    else:
-        for _ in range(n):
-            win.Fetch_and_op(one, old, 1)
-            win.Flush(1)
-    return _close_window(win, now() - start)

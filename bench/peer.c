@@ -23,7 +23,7 @@ typedef struct {
   MPI_Comm comm;
   int rank, ranks, count; /* count: doubles in one rank's block */
   long bytes;
-  double *a, *b;
+  double *a, *b, *memory; /* memory: for a window */
 } Row;
 
 static double sample_seconds;
@@ -104,27 +104,98 @@ static double allreduce(Row *r, long n, int count, MPI_Datatype type, int used) 
               MPI_Allreduce(r->b, r->a, count, type, MPI_SUM, r->comm); use(r->a, used)) / 2;
 }
 
-static double one_sided(Row *r, long n) {
+#define ENDS(text) (strlen(r->name) > strlen(text) && !strcmp(strchr(r->name, 0) - strlen(text), text))
+#define LOOP(text) (strcmp(loop, text) == 0)
+#define THERE peer, at, count, MPI_DOUBLE
+#define PUT MPI_Put(r->a, count, MPI_DOUBLE, THERE, win)
+#define FLUSH MPI_Win_flush(peer, win)
+#define WAIT MPI_Wait(&request, MPI_STATUS_IGNORE)
+
+static double accesses(Row *r, long n, const char *loop, MPI_Win win, MPI_Aint at) {
   int peer = 1 - r->rank, count = r->count;
-  double *base, seconds;
-  long one = 1, old;
+  double *a = r->a, *b = r->b;
+  long one = 1, zero = 0, old;
+  MPI_Datatype T = MPI_DOUBLE;
+  MPI_Request request;
+  if (LOOP("put")) return TIME(PUT; FLUSH);
+  if (LOOP("get")) return TIME(MPI_Get(a, count, T, THERE, win); FLUSH);
+  if (LOOP("get_waiting"))
+    return TIME(if (!r->rank) MPI_Get(a, count, T, THERE, win), FLUSH; if (i == n - 1) MPI_Barrier(r->comm));
+  if (LOOP("accumulate")) return TIME(MPI_Accumulate(a, count, T, THERE, MPI_SUM, win); FLUSH);
+  if (LOOP("get_accumulate")) return TIME(MPI_Get_accumulate(a, count, T, b, count, T, THERE, MPI_SUM, win); FLUSH);
+  if (LOOP("fetch_and_op")) return TIME(MPI_Fetch_and_op(&one, &old, MPI_LONG, peer, at, MPI_SUM, win); FLUSH);
+  if (LOOP("compare_and_swap")) return TIME(MPI_Compare_and_swap(&zero, &zero, &old, MPI_LONG, peer, at, win); FLUSH);
+  if (LOOP("rput")) return TIME(MPI_Rput(a, count, T, THERE, win, &request); WAIT; FLUSH);
+  if (LOOP("rget")) return TIME(MPI_Rget(a, count, T, THERE, win, &request); WAIT);
+  if (LOOP("raccumulate")) return TIME(MPI_Raccumulate(a, count, T, THERE, MPI_SUM, win, &request); WAIT; FLUSH);
+  if (LOOP("rget_accumulate"))
+    return TIME(MPI_Rget_accumulate(a, count, T, b, count, T, THERE, MPI_SUM, win, &request); WAIT);
+  if (LOOP("flushes"))
+    return TIME(PUT; MPI_Win_flush_local(peer, win); PUT; MPI_Win_flush_local_all(win);
+                PUT; MPI_Win_flush_all(win); MPI_Win_sync(win));
+  return LACKING;
+}
+
+static double post_and_start(Row *r, long n, MPI_Win win, MPI_Aint at) {
+  int peer = 1 - r->rank, count = r->count, done;
+  MPI_Group everyone, other;
+  MPI_Comm_group(r->comm, &everyone);
+  MPI_Group_incl(everyone, 1, &peer, &other);
+  double seconds = TIME(MPI_Win_post(other, 0, win); MPI_Win_start(other, 0, win); PUT; MPI_Win_complete(win);
+                        if (i & 1) for (done = 0; !done;) MPI_Win_test(win, &done);
+                        else MPI_Win_wait(win));
+  MPI_Group_free(&other);
+  MPI_Group_free(&everyone);
+  return seconds;
+}
+
+static double epochs(Row *r, long n, const char *loop, MPI_Win win, MPI_Aint at) {
+  int peer = LOOP("epoch_contended") ? 0 : 1 - r->rank, count = r->count;
+  int type = LOOP("epoch_shared") ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE;
+  double *base;
+  MPI_Win made;
+  if (LOOP("epoch_all")) return TIME(MPI_Win_lock_all(0, win); PUT; MPI_Win_unlock_all(win));
+  if (LOOP("epoch_fence")) return MPI_Win_fence(0, win), TIME(PUT; MPI_Win_fence(0, win));
+  if (LOOP("epoch_post")) return post_and_start(r, n, win, at);
+  if (LOOP("epoch_life"))
+    return TIME(MPI_Win_allocate(r->bytes, 8, MPI_INFO_NULL, r->comm, &base, &made); MPI_Win_free(&made);
+                MPI_Win_allocate_shared(r->bytes, 8, MPI_INFO_NULL, r->comm, &base, &made); MPI_Win_free(&made);
+                MPI_Win_create(r->a, r->bytes, 8, MPI_INFO_NULL, r->comm, &made); MPI_Win_free(&made));
+  return TIME(MPI_Win_lock(type, peer, 0, win); PUT; MPI_Win_unlock(peer, win));
+}
+
+/* A row of windows.py. The hint of a `_hinted` window is the default here. */
+static double one_sided(Row *r, long n) {
+  int peer = (r->rank + 1) % r->ranks, count = r->count, in_epochs = STARTS("epoch");
+  int created = ENDS("_created") || ENDS("_hinted"), dynamic = ENDS("_dynamic");
+  char loop[sizeof r->name];
+  strcpy(loop, r->name);
+  if (created || dynamic) *strrchr(loop, '_') = 0;
+  double *base = r->memory;
+  MPI_Aint at = 0, mine = (MPI_Aint)base;
   MPI_Win win;
-  MPI_Win_allocate(r->bytes, sizeof(double), MPI_INFO_NULL, r->comm, &base, &win);
+  if (created) MPI_Win_create(base, r->bytes, sizeof(double), MPI_INFO_NULL, r->comm, &win);
+  else if (!dynamic) MPI_Win_allocate(r->bytes, sizeof(double), MPI_INFO_NULL, r->comm, &base, &win);
+  else {
+    MPI_Win_create_dynamic(MPI_INFO_NULL, r->comm, &win);
+    MPI_Win_attach(win, base, r->bytes);
+    MPI_Sendrecv(&mine, 1, MPI_AINT, peer, 0, &at, 1, MPI_AINT, peer, 0, r->comm, MPI_STATUS_IGNORE);
+  }
   MPI_Win_lock_all(0, win);
-  MPI_Put(r->a, count, MPI_DOUBLE, peer, 0, count, MPI_DOUBLE, win); /* zeroes and maps the pages */
-  MPI_Win_flush(peer, win);
-  if (IS("accumulate"))
-    seconds = TIME(MPI_Accumulate(r->a, count, MPI_DOUBLE, peer, 0, count, MPI_DOUBLE, MPI_SUM, win);
-                   MPI_Win_flush(peer, win));
-  else if (IS("put"))
-    seconds = TIME(MPI_Put(r->a, count, MPI_DOUBLE, peer, 0, count, MPI_DOUBLE, win);
-                   MPI_Win_flush(peer, win));
-  else
-    seconds = TIME(MPI_Fetch_and_op(&one, &old, MPI_LONG, peer, 0, MPI_SUM, win);
-                   MPI_Win_flush(peer, win));
-  MPI_Win_unlock_all(win);
+  PUT; /* zeroes and maps the pages */
+  FLUSH;
+  if (in_epochs) MPI_Win_unlock_all(win), MPI_Barrier(r->comm);
+  double seconds = (in_epochs ? epochs : accesses)(r, n, loop, win, at);
+  if (!in_epochs) MPI_Win_unlock_all(win);
   MPI_Win_free(&win);
   return seconds;
+}
+
+static int is_one_sided(Row *r) {
+  const char *starts[] = {"put", "get", "rput", "rget", "accumulate", "raccumulate", "fetch_", "compare_", "flushes", "epoch_"};
+  for (size_t k = 0; k < sizeof starts / sizeof *starts; k++)
+    if (STARTS(starts[k])) return 1;
+  return 0;
 }
 
 static double bare_copy(Row *r, long n, int blocks) {
@@ -183,7 +254,7 @@ static double neighbor_collective(Row *r, long n) {
 /* Seconds that this rank takes for n operations, or LACKING. */
 static double sample(Row *r, long n) {
   int floats = r->bytes / sizeof(float);
-  int windowed = IS("accumulate") || IS("put") || IS("fetch_and_op");
+  int windowed = is_one_sided(r);
   MPI_Comm dup;
 #ifdef THREADCOMM
   if (windowed || STARTS("i") || strstr(r->name, "_init") || STARTS("neighbor")) return LACKING;
@@ -257,6 +328,7 @@ static void run(MPI_Comm comm, char **rows) {
     r->count = r->bytes / sizeof(double);
     r->a = zeros(blocks(r) * r->bytes);
     r->b = zeros(blocks(r) * r->bytes);
+    r->memory = zeros(is_one_sided(r) * r->bytes);
     double seconds = measure(r);
     if (r->rank == 0) {
       if (seconds == LACKING) printf("bench lacks %s\n", *rows);
@@ -265,6 +337,7 @@ static void run(MPI_Comm comm, char **rows) {
     }
     free(r->a);
     free(r->b);
+    free(r->memory);
   }
 }
 

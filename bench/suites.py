@@ -77,6 +77,16 @@ SHAPES = (
 )
 WINDOWS = {"accumulate/8": 2, "fetch_and_op/8": 2, "put/8": 1.5}
 WINDOWS |= rows("accumulate", SIZES[1:4], 1) | rows("put", SIZES[3:4])
+ONE_SIDED = rows(
+    "get get_accumulate compare_and_swap rput rget raccumulate rget_accumulate flushes epoch_shared"
+    " epoch_exclusive epoch_contended epoch_all epoch_fence epoch_post epoch_life", (8,), 1.2,
+)  # fmt: skip
+# Accesses that the library carries, against the same from C.
+BACKED = rows("put_created get_created accumulate_hinted", (8, 4 * KiB, 2 * MiB), 0.85) | rows(
+    "rput_created rget_created get_waiting_created put_dynamic get_accumulate_hinted"
+    " raccumulate_hinted rget_accumulate_hinted fetch_and_op_hinted compare_and_swap_hinted",
+    (8,), 0.85,
+)  # fmt: skip
 PROCESSES = dict.fromkeys(THREADS | rows("pingpong allreduce", BETWEEN), 1.0)
 PROCESSES |= {"pingpong/8": 2, "stream/8": 2, "barrier/0": 2, "allreduce/8": 2}
 PROCESSES |= {f"pingpong/{KiB}": 1.2}
@@ -84,7 +94,7 @@ BASICS = rows("pingpong allreduce", SIZES) | {"stream/8": None, "barrier/0": Non
 NETWORK = dict.fromkeys(BASICS, 0.8) | rows("pingpong", (8, MiB), 0.85)
 NETWORK |= rows("allreduce", (MiB,), 0.85)
 # Only on MPICH: on one machine, Open MPI's windows use shared memory whatever it is told.
-NETWORK_WINDOWS = dict.fromkeys(WINDOWS, 0.8) | {"fetch_busy/8": None}
+NETWORK_WINDOWS = rows("accumulate put", (8, 2 * MiB), 0.85) | {"fetch_busy_created/8": None}
 PYTHON = dict.fromkeys(BASICS, 0.5) | rows("pingpong allreduce", SIZES[2:], 1)
 FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 2)
 APPLICATIONS = {"stencil/64": 1.7, "cg/1024": 1.4, f"particle_mesh/{MiB}": 2, "stencil/2048": None}
@@ -108,7 +118,7 @@ def _one_process() -> Iterator[Table]:
     yield Table("persistent", "Persistent collectives", RUN, C, collectives("{}_init", 1))
     derived = {"dup_free/0": 3, "pingpong_split/8": THREADS["pingpong/8"]}
     yield Table("communicators", "Communicators", RUN, ALL_C, derived)
-    yield Table("windows", "Windows, two endpoints in one process", RUN, C, WINDOWS)
+    yield Table("windows", "Windows, two endpoints in one process", RUN, C, WINDOWS | ONE_SIDED)
     title = "Strided faces of a cube (C: derived datatype; mpi4py: packed with NumPy)"
     yield Table("faces", title, RUN, (*ALL_C, *on_both("mpi4py")), FACES)
     in_python = replace(RUN, interface="python")
@@ -126,13 +136,16 @@ def _two_processes(library: str) -> Iterator[Table]:
     )
     yield Table("processes", f"Two processes on {name}", ours, C, PROCESSES)
     yield Table("windows", f"Windows, two processes on {name}", ours, C, WINDOWS)
+    for tcp, where in ((False, "on one machine"), (True, "over loopback TCP")):
+        title = f"Windows over arrays, two processes {where} on {name}"
+        yield Table("windows", title, replace(ours, tcp=tcp), (replace(in_c, tcp=tcp),), BACKED)
     yield Table(
         "network",
         f"Loopback TCP on {name}",
         replace(ours, tcp=True),
         (replace(in_c, tcp=True),),
         NETWORK | (NETWORK_WINDOWS if library == "mpich" else {}),
-        limits={"fetch_busy/8": 5e-3},
+        limits={"fetch_busy_created/8": 5e-3},
     )
     for peer, target in (("C", 0.9), ("numba-mpi", 1.0)):
         yield Table(

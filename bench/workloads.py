@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from numba import njit, prange
 
-from bench import applications, calls, collectives
+from bench import applications, calls, collectives, windows
 from bench.library import LIBRARY, MPI
 from bench.rows import split
 
 APPLICATIONS = ("stencil", "cg", "particle_mesh")
 FACES = {"face_j": np.s_[:, 0, :], "face_k": np.s_[:, :, 0]}
-SOURCES = ("applications", "calls", "collectives", "library", "rows")
+SOURCES = ("applications", "calls", "collectives", "library", "rows", "windows")
 
 
 def lacks(row: str) -> bool:
@@ -33,6 +33,8 @@ def is_application(row: str) -> bool:
 @functools.cache
 def plain(name: str) -> Callable:
     """The Python function behind the rows of that name."""
+    if loop := windows.loop_of(name):
+        return windows.kernel(name, loop)
     if name in FACES:
         return calls.pingpong_packed if LIBRARY == "mpi4py" else calls.pingpong
     name = name.removesuffix("_f32")
@@ -53,8 +55,15 @@ def _jit(function: Callable, name: str, parallel: bool = False, **scope: object)
 
 
 @functools.cache
+def _compiled_loop(loop: Callable) -> Callable:
+    return _jit(loop, loop.__name__)
+
+
+@functools.cache
 def compiled(name: str) -> Callable:
     """The same function under njit."""
+    if loop := windows.loop_of(name):
+        return windows.kernel(name, _compiled_loop(loop))
     function = plain(name)
     return _jit(function, function.__name__, parallel=name.endswith("_fork_join"))
 
@@ -85,6 +94,8 @@ def arguments(row: str, rank: int, ranks: int) -> tuple:
         return *getattr(applications, f"{name}_state")(size, rank, ranks), np.zeros(1)
     dtype = np.float32 if name.endswith("_f32") else np.float64
     count = size // np.dtype(dtype).itemsize
+    if windows.loop_of(name):
+        return tuple(_zeros((count,), dtype) for _ in range(3))
     if name in FACES:
         edge = math.isqrt(count)
         return _zeros((edge,) * 3, dtype)[FACES[name]], _zeros((edge, edge), dtype)

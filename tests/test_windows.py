@@ -8,6 +8,7 @@ from numba import njit, prange
 
 import harness
 import numba_ep as ep
+from harness import scenarios
 
 
 def test_a_polling_loop_notices_a_failed_sibling():
@@ -88,6 +89,12 @@ print("done")
 @pytest.mark.parametrize("network", [False, True])
 def test_the_progress_thread_lasts_as_long_as_it_is_needed(launch, network):
     result = launch(THREAD, processes=2, env=harness.network() if network else None)
+    assert result.stdout.count("done") == 2
+
+
+@pytest.mark.parametrize("level", ["multiple", "funneled"])
+def test_the_library_backs_a_window_where_it_can(launch, level):
+    result = launch(scenarios.PROGRAMS / "backed_windows.py", level, processes=2)
     assert result.stdout.count("done") == 2
 
 

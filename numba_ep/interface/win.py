@@ -11,18 +11,19 @@ from mpi4py import MPI
 from numba_ep import errors, libmpi
 from numba_ep.communicators.notes import Key, Keys
 from numba_ep.interface.base import comm_word
+from numba_ep.interface.comm import COMM_SELF
 from numba_ep.interface.group import Group
 from numba_ep.interface.scope import refused
 from numba_ep.interface.win_access import Accesses, Synchronisation
 from numba_ep.jit.handles import compile_methods, compiled_as, method, new_word_type, wrap
-from numba_ep.jit.marshal import TypingError
 from numba_ep.jit.views import array_viewer
 from numba_ep.libmpi import HANDLES
-from numba_ep.windows import ordinary, queries, regions
-from numba_ep.windows.lifetime import free_window, make_window
+from numba_ep.passthrough import window_handles
+from numba_ep.state.windows import ALLOCATED, CREATED, DYNAMIC, SHARED, Memory, Window
+from numba_ep.windows import queries, regions
+from numba_ep.windows.lifetime import ITEMWISE, NO_LOCKS, free_window, make_window
 from numba_ep.windows.members import window_group
 from numba_ep.windows.notes import notes_of
-from numba_ep.windows.state import ALLOCATED, CREATED, DYNAMIC, SHARED, Target, Window
 
 _CALLS = {
     CREATED: errors.call("Win.Create"),
@@ -32,7 +33,6 @@ _CALLS = {
 }
 _CREATE = _CALLS[CREATED]
 _FREE, _TOMEMORY, _ATTRS = map(errors.call, ("Win.Free", "Win.tomemory", "Win.attrs"))
-_NEEDS_COMM = "there is no COMM_SELF among endpoints: pass comm=comm, or comm=comm.Split(comm.rank)"
 #: The standard's hints and their defaults.
 _HINTS = {
     "no_locks": "false",
@@ -42,6 +42,11 @@ _HINTS = {
     "same_disp_unit": "false",
     "alloc_shared_noncontig": "false",
 }
+_EFFECTS = {
+    ("no_locks", "true"): NO_LOCKS,
+    ("accumulate_ops", "same_op"): ITEMWISE,
+    ("accumulate_ops", "same_op_no_op"): ITEMWISE,
+}
 _view_bytes = array_viewer(np.dtype(np.uint8), writable=True)
 _keys = Keys("Win")
 
@@ -50,7 +55,7 @@ def _word_of(win: Any) -> int:
     if isinstance(win, Win):
         return win._word
     if isinstance(win, MPI.Win):
-        return ordinary.word_of(win)
+        return window_handles.word_of(win)
     raise TypeError(f"expected a window, not {type(win).__name__}")
 
 
@@ -68,37 +73,29 @@ def _compiled_maker(flavor: int) -> Callable[..., Any]:
     """Return what chooses the compiled form of `Allocate` or `Allocate_shared`."""
     call = _CALLS[flavor]
 
-    def make(cls: Any, size: Any, disp_unit: Any = 1, info: Any = None, comm: Any = None) -> Any:
+    def make(
+        cls: Any, size: Any, disp_unit: Any = 1, info: Any = None, comm: Any = COMM_SELF
+    ) -> Any:
         word = make_window(comm._word, call, flavor, None, size, disp_unit, HANDLES.info_null, 0)
         return wrap(Win, word)
 
-    return _if_comm_given(make)
-
-
-def _if_comm_given(make: Callable[..., Any]) -> Callable[..., Any]:
-    def choose(cls: Any, *args: Any, **keywords: Any) -> Any:
-        comm = args[3] if len(args) > 3 else keywords.get("comm")
-        if comm is None or getattr(comm, "value", comm) is None:
-            raise TypingError(_NEEDS_COMM)
-        return make
-
-    return choose
+    return lambda *args, **keywords: make
 
 
 def _compiled_create(
-    cls: Any, memory: Any, disp_unit: Any = 1, info: Any = None, comm: Any = None
+    cls: Any, memory: Any, disp_unit: Any = 1, info: Any = None, comm: Any = COMM_SELF
 ) -> Any:
     word = make_window(comm._word, _CREATE, CREATED, memory, 0, disp_unit, HANDLES.info_null, 0)
     return wrap(Win, word)
 
 
 def _compiled_tomemory(self: Any) -> Any:
-    own = Target(queries.own_memory(self._word, _TOMEMORY))
+    own = Memory(queries.own_memory(self._word, _TOMEMORY))
     return _view_bytes(own.owner, own.base, own.size)
 
 
 def _compiled_shared_query(self: Any, rank: Any) -> Any:
-    target = Target(queries.shared_memory(self._word, rank))
+    target = Memory(queries.shared_memory(self._word, rank))
     return _view_bytes(target.owner, target.base, target.size), target.unit
 
 
@@ -113,7 +110,7 @@ class Win(Accesses, Synchronisation):
     @property
     def _library(self) -> MPI.Win | None:
         """mpi4py's object if this is a pass-through window, else None."""
-        return ordinary.WRAPPED.get(self._word)
+        return window_handles.WRAPPED.get(self._word)
 
     @method
     def __bool__(self) -> bool:
@@ -121,39 +118,41 @@ class Win(Accesses, Synchronisation):
 
     @classmethod
     def _make(cls, flavor: int, memory: Any, size: int, unit: int, info: Any, comm: Any) -> Win:
-        if comm is None:
-            raise errors.BadType(MPI.ERR_COMM, f"{errors.call_name(_CALLS[flavor])}: {_NEEDS_COMM}")
         info = MPI.INFO_NULL if info is None else info
         hints = _hints_in(info)
         word = make_window(
             comm_word(comm), _CALLS[flavor], flavor, None if memory is MPI.BOTTOM else memory, size,
-            unit, libmpi.handle_of(info), hints.get("no_locks") == "true",
+            unit, libmpi.handle_of(info), sum(_EFFECTS.get(hint, 0) for hint in hints.items()),
         )  # fmt: skip
         notes_of(word).hints = hints
         return wrap(cls, word)
 
     @classmethod
-    @compiled_as(_if_comm_given(_compiled_create))
-    def Create(cls, memory: Any, disp_unit: int = 1, info: Any = None, comm: Any = None) -> Win:
+    @compiled_as(lambda *args, **keywords: _compiled_create)
+    def Create(
+        cls, memory: Any, disp_unit: int = 1, info: Any = None, comm: Any = COMM_SELF
+    ) -> Win:
         """Make a window over each rank's own array, which may be None. It is collective."""
         return cls._make(CREATED, memory, 0, disp_unit, info, comm)
 
     @classmethod
     @compiled_as(_compiled_maker(ALLOCATED))
-    def Allocate(cls, size: int, disp_unit: int = 1, info: Any = None, comm: Any = None) -> Win:
+    def Allocate(
+        cls, size: int, disp_unit: int = 1, info: Any = None, comm: Any = COMM_SELF
+    ) -> Win:
         """Make a window with `size` new bytes on this rank. It is collective."""
         return cls._make(ALLOCATED, None, size, disp_unit, info, comm)
 
     @classmethod
     @compiled_as(_compiled_maker(SHARED))
     def Allocate_shared(
-        cls, size: int, disp_unit: int = 1, info: Any = None, comm: Any = None
+        cls, size: int, disp_unit: int = 1, info: Any = None, comm: Any = COMM_SELF
     ) -> Win:
         """As `Allocate`, in one block that all ranks can address."""
         return cls._make(SHARED, None, size, disp_unit, info, comm)
 
     @classmethod
-    def Create_dynamic(cls, info: Any = None, comm: Any = None) -> Win:
+    def Create_dynamic(cls, info: Any = None, comm: Any = COMM_SELF) -> Win:
         """Make a window to which memory is attached later. Its displacements are addresses."""
         return cls._make(DYNAMIC, None, 0, 1, info, comm)
 
@@ -196,7 +195,7 @@ class Win(Accesses, Synchronisation):
     @method
     def attrs(self) -> tuple[int, int, int]:
         """The address of this rank's memory, its size and its `disp_unit`."""
-        own = Target(queries.own_memory(self._word, _ATTRS))
+        own = Memory(queries.own_memory(self._word, _ATTRS))
         return own.base, own.size, own.unit
 
     @property

@@ -165,3 +165,10 @@ def reducer(operation: int, element: int) -> int:
         address = _make_reducer(operation, element)
         store_release(entry, address)
     return address
+
+
+@native(inline=True)
+def ready_reducer(operation: int, element: int) -> int:
+    """As `reducer` under a lock: return 0 also if it has yet to be loaded, or if it runs Python."""
+    key = reducer_key(operation, element)
+    return 0 if reducer_uses_numpy(key) else load_acquire(_REDUCERS.by_key[key])

@@ -25,10 +25,10 @@ from numba_ep.state.comms import Comm
 from numba_ep.state.pools import Pool
 from numba_ep.state.requests import REQUESTS, Request
 from numba_ep.state.tracks import TRACING
+from numba_ep.state.windows import WINDOWS, Window
 from numba_ep.tracing import marks, recorder, spools
 from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
 from numba_ep.windows.lifetime import make_window
-from numba_ep.windows.state import WINDOWS, Window
 
 #: For each index in a `Plan`, the names that its parameter may have.
 _NAMES = {

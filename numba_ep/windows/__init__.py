@@ -1,6 +1,8 @@
-"""One-sided communication.
+"""One-sided communication between endpoints.
 
-An origin reaches a *near* target, whose memory it can address, with loads and stores. To a *far*
-one it sends an order, which the target's server carries out with the same code and the same locks.
-So there is one mechanism of atomicity, and the MPI library's windows serve pass-through alone.
+A target is *addressable* if the origin can reach its memory with loads and stores, and otherwise
+*remote*. Puts and gets to a remote target go through a window of the MPI library (`backing`,
+`transport`). Its locks, its accumulates, and whatever the library cannot carry are RMA operations
+in messages (`messages`), which the target's `server` applies with the code that addressable origins
+use (`updates`, `arbitration`).
 """

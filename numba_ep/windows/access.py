@@ -1,8 +1,7 @@
 """`Put`, `Get` and the accumulates. All checks come before anything is written.
 
-A target is given as a displacement, a count or ABSENT, and the word of a datatype or -1.
-An access to a near target is complete when the call returns. `shortcuts` has the entry points for
-the `any_` functions.
+A target is given as a displacement, a count or ABSENT, and the word of a datatype or -1. What is
+not given is the origin's, as in mpi4py. `shortcuts` has the entry points for the `any_` functions.
 """
 
 from __future__ import annotations
@@ -11,100 +10,120 @@ from typing import Annotated
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import ABSENT, IS_NONE, Buffer, narrow, set_bytes
-from numba_ep.buffers.datatypes import usable_datatype
-from numba_ep.buffers.spans import Span, pack, set_span, unpack
-from numba_ep.engine.requests import complete, new_request
+from numba_ep.buffers.buffer import (
+    ABSENT,
+    DERIVED,
+    IS_NONE,
+    Buffer,
+    element_size,
+    narrow,
+    set_bytes,
+)
+from numba_ep.buffers.datatypes import (
+    ENDLESS,
+    Datatype,
+    highest,
+    lowest,
+    set_items,
+    usable_datatype,
+)
+from numba_ep.buffers.spans import pack, set_span
 from numba_ep.errors import BadValue, fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fence, stack, uninitialised
-from numba_ep.jit.records import NULL, Inline, Int8s, Int64s, Record
-from numba_ep.jit.system import allocate, free
+from numba_ep.jit.primitives import uninitialised
+from numba_ep.jit.records import NULL, Inline, Int8s, Record
 from numba_ep.kernels.elements import UINT8
 from numba_ep.kernels.operations import NULL_OP
 from numba_ep.kernels.reductions import NO_OP, REPLACE, UNDEFINED, reducer
 from numba_ep.libmpi import PROC_NULL
-from numba_ep.state.locks import unlock
-from numba_ep.state.requests import HELD, SEND
-from numba_ep.supervision.failure import acquire
-from numba_ep.windows.epochs import admit
-from numba_ep.windows.library import pass_access, pass_single
-from numba_ep.windows.locking import tick
-from numba_ep.windows.orders import drain, send_order
-from numba_ep.windows.regions import is_attached
-from numba_ep.windows.state import (
+from numba_ep.passthrough.windows import pass_access, pass_single
+from numba_ep.state.requests import HELD
+from numba_ep.state.windows import (
     ACCUMULATE,
-    DYNAMIC,
     FETCH,
     GET,
-    HAS_PUT,
-    HAS_UPDATED,
-    IS_ATTACHED,
     PUT,
     SWAP,
-    Order,
-    Target,
+    Access,
     Window,
     enter_window,
     is_target,
 )
-from numba_ep.windows.updates import update
+from numba_ep.windows.bounds import check_and_carry
+from numba_ep.windows.epochs import admit
+from numba_ep.windows.routing import carry, complete_request
 
 _SWAP_BYTES = 16
-_MOST_BYTES = 2**62
 _USERS_OP = problem(MPI.ERR_OP, "a window takes only predefined operations")
 _BAD_COUNT = problem(MPI.ERR_COUNT, "the target's count is {0}")
-_HAS_GAPS = problem(MPI.ERR_TYPE, "the target's datatype has gaps")
 _MISFIT = problem(MPI.ERR_COUNT, "the {0} bytes of the buffer do not suit the target's {1}")
 _MIXED = problem(MPI.ERR_TYPE, "the items differ: {0:element} and {1:element}", BadValue)
 _NOT_SINGLE = problem(MPI.ERR_COUNT, "each buffer must hold one item, not {0}", BadValue)
 _TOO_WIDE = problem(MPI.ERR_TYPE, f"an item may have {_SWAP_BYTES} bytes, not {{0}}")
-_NEGATIVE = problem(MPI.ERR_DISP, "the displacement {0} is negative")
-_OUTSIDE = problem(
-    MPI.ERR_RMA_RANGE, "{0} bytes at displacement {1} do not fit in the {2} bytes of rank {3}"
-)
-_NOT_ATTACHED = problem(MPI.ERR_RMA_RANGE, "rank {2} has not attached {0} bytes at address {1}")
 
 
 class _Pair(Record):
     items: Annotated[Int8s, Inline(2 * _SWAP_BYTES)]
 
 
-@native
-def _apply_count(win: Window, order: Order, count: int, datatype: int) -> int:
-    """Fit an order to the count and the datatype that were given. Return the target's bytes."""
-    if datatype >= 0:
-        target = usable_datatype(win, datatype)
-        if target.layout:
-            fail(win, _HAS_GAPS)
-        element = target.element
-        computes = order.kind >= ACCUMULATE and order.op != NO_OP
-        if computes and order.element != element and order.element != UINT8:
-            fail(win, _MIXED, order.element, element)
-        order.element = element
-        order.itemsize = target.size
-    if not 0 <= count <= _MOST_BYTES // max(order.itemsize, 1):
-        fail(win, _BAD_COUNT, count)
-    reach = count * order.itemsize
-    if order.kind == GET:
-        suits = reach <= order.nbytes
-    elif order.kind == FETCH:
-        suits = reach == order.nbytes or order.op == NO_OP
-    else:
-        suits = order.nbytes <= reach and order.nbytes % max(order.itemsize, 1) == 0
-    if not suits:
-        fail(win, _MISFIT, order.nbytes, reach)
-    if order.kind == GET or order.kind == FETCH:
-        order.nbytes = reach
-    return reach
+class _Reach(Record):
+    """From the displacement: the lowest byte of the target's items, and the one past the last."""
+
+    low: int
+    high: int
 
 
 @native(inline=True)
-def _check_result(win: Window, order: Order, result: Buffer) -> None:
-    if result.nbytes < order.nbytes:
-        fail(win, _MISFIT, result.nbytes, order.nbytes)
-    if result.element != order.element and result.element != UINT8 and order.element != UINT8:
-        fail(win, _MIXED, order.element, result.element)
+def _adopt_element(win: Window, access: Access, datatype: Datatype) -> None:
+    computes = access.kind >= ACCUMULATE and access.op != NO_OP
+    if computes and access.nbytes and access.element not in (datatype.element, UINT8):
+        fail(win, _MIXED, access.element, datatype.element)
+    access.element = datatype.element
+    access.itemsize = datatype.element_size
+
+
+@native
+def _fit_to_target(
+    win: Window, access: Access, model: Buffer, count: int, word: int, reach: _Reach
+) -> None:
+    """Fit an access to the target's count and datatype, and place it at displacement 0."""
+    datatype = model.type if model.flags & DERIVED else Datatype(0)
+    if word >= 0:
+        datatype = usable_datatype(win, word)
+        _adopt_element(win, access, datatype)
+    count = model.count if count == ABSENT else count
+    size = datatype.size if datatype else model.itemsize
+    if count < 0 or (count | size >= 2**30 and count > ENDLESS // max(size, 1)):
+        fail(win, _BAD_COUNT, count)
+    room = count * size
+    if access.kind == GET:
+        suits = room <= access.nbytes
+    elif access.kind == FETCH:
+        suits = room == access.nbytes or access.op == NO_OP
+    else:
+        suits = room == access.nbytes or (
+            room > access.nbytes and access.nbytes % max(access.itemsize, 1) == 0
+        )
+    if not suits:
+        fail(win, _MISFIT, access.nbytes, room)
+    if access.kind == GET or access.kind == FETCH:
+        access.nbytes = room
+    reach.high = room
+    if datatype and datatype.layout:
+        set_items(access.place, 0, count, datatype)
+        reach.low, reach.high = lowest(datatype, count), highest(datatype, count)
+        access.count = count if room == access.nbytes else 0
+        # The library counts the bytes of a padded pair otherwise, and wants all items filled.
+        access.datatype = datatype.handle if access.count and not datatype.signature else 0
+    access.place.nbytes = access.nbytes
+
+
+@native(inline=True)
+def _check_result(win: Window, access: Access, result: Buffer) -> None:
+    if result.nbytes < access.nbytes:
+        fail(win, _MISFIT, result.nbytes, access.nbytes)
+    if result.element != access.element and result.element != UINT8 and access.element != UINT8:
+        fail(win, _MIXED, access.element, result.element)
 
 
 @native(inline=True)
@@ -119,111 +138,37 @@ def _reducer_for(win: Window, op: int, element: int) -> int:
     return function
 
 
-@native
-def _has_attached(win: Window, rank: int, start: int, nbytes: int) -> bool:
-    target = win.targets[rank]
-    if target.guard:
-        return is_attached(target.guard, start, nbytes)
-    question = stack(Order)
-    question.kind = IS_ATTACHED
-    question.offset = start
-    question.nbytes = nbytes
-    answer = stack(Int64s)
-    reply = stack(Span)
-    set_span(reply, answer.address, 8)
-    send_order(win, rank, question, stack(Span), reply, 0)
-    drain(win, target.pending)
-    return answer[0] != 0
-
-
-@native
-def _check_beyond(win: Window, rank: int, displacement: int, reach: int) -> None:
-    """Refuse an access outside a target's memory, unless it is empty or to attached memory."""
-    if displacement < 0:
-        fail(win, _NEGATIVE, displacement)
-    if reach and win.flavor != DYNAMIC:
-        fail(win, _OUTSIDE, reach, displacement, win.targets[rank].size, rank)
-    if reach and not _has_attached(win, rank, displacement, reach):
-        fail(win, _NOT_ATTACHED, reach, displacement, rank)
-
-
-@native
-def _complete_request(win: Window) -> int:
-    tick(win)
-    acquire(win.endpoint, win)
-    request = new_request(win.endpoint, win, SEND, 0)
-    complete(request)
-    unlock(win.endpoint.lock)
-    return request.word
-
-
-@native
-def _update_staged(
-    target: Target, order: Order, function: int, operand: Span, result: Span
-) -> None:
-    """Update through contiguous copies, for buffers that are strided or are one and the same."""
-    room = allocate(operand.nbytes + order.nbytes)
-    pack(room, operand, 0, operand.nbytes)
-    old = room + operand.nbytes if result else 0
-    update(target.guard, order, function, target.base + order.offset, room, old)
-    if result:
-        unpack(result, 0, old, order.nbytes)
-    free(room)
-
-
-@native
-def _send(win: Window, call: int, rank: int, order: Order, origin: Span, result: Span) -> int:
-    nothing = stack(Span)
-    operand = nothing if order.kind == GET or order.op == NO_OP else origin
-    reply = origin if order.kind == GET else result if result else nothing
-    return send_order(win, rank, order, operand, reply, call & HELD)
-
-
 @native(inline=True)
 def _access(
-    win: Window, call: int, kind: int, model: Buffer, origin: Buffer, result: Buffer, rank: int,
+    win: Window, call: int, kind: int, model: Buffer, operand: Buffer, result: Buffer, rank: int,
     displacement: int, count: int, datatype: int, op: int,
 ) -> int:  # fmt: skip
     """Do an access whose items are like `model`'s. Return its request, if the call has one."""
     if not is_target(win, rank):
-        return _complete_request(win) if call & HELD else 0
-    order = uninitialised(Order)
-    order.kind = kind
-    order.op = op
-    order.element = model.element
-    order.itemsize = model.itemsize
-    order.nbytes = model.nbytes
-    reach = model.nbytes if count == ABSENT else _apply_count(win, order, count, datatype)
+        return complete_request(win) if call & HELD else 0
+    access, reach = uninitialised(Access), uninitialised(_Reach)
+    access.call, access.rank, access.kind, access.op = call, rank, kind, op
+    access.operand = operand if op != NO_OP else Buffer(0)
+    access.result = result
+    access.element = model.element
+    access.itemsize = element_size(model)
+    access.nbytes = reach.high = model.nbytes
+    reach.low = 0
+    set_span(access.place, 0, model.nbytes)
+    if count != ABSENT or model.flags & DERIVED:
+        _fit_to_target(win, access, model, count, datatype, reach)
     if kind == FETCH:
-        _check_result(win, order, result)
-    function = _reducer_for(win, op, order.element) if kind >= ACCUMULATE else 0
+        _check_result(win, access, result)
+    access.reducer = _reducer_for(win, op, access.element) if kind >= ACCUMULATE else 0
     target = win.targets[rank]
-    if not win.open | target.open:
+    if not win.as_origin.open | target.open:
         admit(win, rank)
-    order.offset = displacement * target.unit
-    if not 0 <= displacement <= target.last or reach > target.size - order.offset:
-        _check_beyond(win, rank, displacement, reach)
-    data = target.base + order.offset
-    if kind >= ACCUMULATE:
-        win.unfenced |= HAS_UPDATED
-    if not order.nbytes:
-        pass
-    elif not target.guard:
-        return _send(win, call, rank, order, origin, result)
-    elif kind == PUT:
-        win.unfenced |= HAS_PUT
-        pack(data, origin, 0, order.nbytes)
-    elif kind == GET:
-        if win.unfenced & HAS_UPDATED:
-            win.unfenced = 0
-            fence()
-        unpack(origin, 0, data, order.nbytes)
-    elif origin.layout or (kind != ACCUMULATE and (result.layout or result.data == origin.data)):
-        _update_staged(target, order, function, origin, result)
-    else:
-        old = 0 if kind == ACCUMULATE else result.data
-        update(target.guard, order, function, data, origin.data, old)
-    return _complete_request(win) if call & HELD else 0
+    access.offset = offset = displacement * target.unit
+    access.place.data += offset
+    is_inside = 0 <= displacement <= target.last and reach.high <= target.size - offset
+    if is_inside and reach.low >= 0 and access.nbytes:
+        return carry(win, access, target.handle != 0)
+    return check_and_carry(win, access, displacement, reach.low, reach.high)
 
 
 @native(inline=True)
@@ -232,9 +177,10 @@ def _with_one_buffer(
     datatype: int, op: int,
 ) -> int:  # fmt: skip
     narrow(win, origin, kind == GET)
-    if win.handle:
+    if win.library.passthrough:
         return pass_access(win, call, kind, origin, NULL, rank, displacement, count, datatype, op)
-    return _access(win, call, kind, origin, origin, NULL, rank, displacement, count, datatype, op)
+    result = origin if kind == GET else Buffer(0)
+    return _access(win, call, kind, origin, origin, result, rank, displacement, count, datatype, op)
 
 
 @native
@@ -275,7 +221,7 @@ def get_accumulate(
     narrow(win, origin, False)
     narrow(win, result, True)
     model = result if op == NO_OP and origin.flags & IS_NONE else origin
-    if win.handle:
+    if win.library.passthrough:
         return pass_access(win, call, FETCH, model, result, rank, displacement, count, datatype, op)
     return _access(win, call, FETCH, model, origin, result, rank, displacement, count, datatype, op)
 
@@ -300,7 +246,7 @@ def any_fetch_and_op(
         _check_single(win, result, result)
         if op != NO_OP or not origin.flags & IS_NONE:
             _check_single(win, origin, result)
-    if win.handle:
+    if win.library.passthrough:
         pass_single(win, call, origin, NULL, result, rank, displacement, op)
     else:
         _access(win, call, FETCH, result, origin, result, rank, displacement, ABSENT, -1, op)
@@ -320,7 +266,7 @@ def compare_and_swap(
         _check_single(win, result, result)
         _check_single(win, origin, result)
         _check_single(win, compare, result)
-    if win.handle:
+    if win.library.passthrough:
         pass_single(win, call, origin, compare, result, rank, displacement, REPLACE)
     elif rank != PROC_NULL:
         nbytes = result.nbytes

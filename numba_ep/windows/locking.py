@@ -5,24 +5,23 @@ from __future__ import annotations
 from mpi4py import MPI
 
 from numba_ep.engine.progress import serve
-from numba_ep.engine.waiting import Waiter, pause, poll
+from numba_ep.engine.waiting import poll
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fence, fetch_add, light_fence, stack
-from numba_ep.jit.records import Atomic
-from numba_ep.windows.library import EVERY_RANK, NO_RANK, pass_synchronisation
-from numba_ep.windows.orders import drain, tell
-from numba_ep.windows.state import HAS_PUT, LOCK, UNLOCK, WAKE, Window, enter_window, is_target
-from numba_ep.windows.tickets import (
+from numba_ep.jit.primitives import fence, light_fence
+from numba_ep.passthrough.unflushed import EVERY_RANK, NO_RANK
+from numba_ep.passthrough.windows import pass_synchronisation
+from numba_ep.state.windows import HAS_PUT, Window, enter_window, is_target
+from numba_ep.windows.arbitration import (
     EXCLUSIVE_LOCK,
     GATE_FOR_ALL,
     GATE_FOR_EXCLUSIVE,
     SHARED_LOCK,
     UNCHECKED,
-    is_granted,
-    leave,
-    take_ticket,
 )
+from numba_ep.windows.claiming import give_back, take, take_gate_for
+from numba_ep.windows.messages import drain
+from numba_ep.windows.transport import flush_library, poke_library
 
 NOCHECK = MPI.MODE_NOCHECK
 _EXCLUSIVE, _SHARED = MPI.LOCK_EXCLUSIVE, MPI.LOCK_SHARED
@@ -41,68 +40,74 @@ _IN_START = problem(MPI.ERR_RMA_SYNC, "this rank is still in Start; call Complet
 @native(inline=True)
 def tick(win: Window) -> None:
     """Note a call of which a polling loop may consist. Such a loop is a wait."""
-    win.ticks += 1
-    if not win.ticks & (_TICKS_PER_POLL - 1):
+    win.as_origin.ticks += 1
+    if not win.as_origin.ticks & (_TICKS_PER_POLL - 1):
         poll(win.endpoint, win)
 
 
-@native
+@native(inline=True)
 def check_assertion(win: Window, assertion: int, allowed: int) -> None:
     """Refuse an assertion with other bits than these."""
     if assertion & ~allowed:
         fail(win, _BAD_ASSERTION, assertion)
 
 
-@native
+@native(inline=True)
 def check_no_epoch(win: Window, but_locks: bool) -> None:
     """Refuse a call in an access epoch, unless that is a fence's."""
-    if win.lock_all:
+    if win.as_origin.lock_all:
         fail(win, _IN_LOCK_ALL)
-    if win.started:
+    if win.as_origin.started:
         fail(win, _IN_START)
-    if win.locks and not but_locks:
+    if win.as_origin.locks and not but_locks:
         fail(win, _IN_LOCK)
 
 
 @native(inline=True)
 def set_open(win: Window) -> None:
     """Work out whether every target may be accessed. Other epochs suspend that of a fence."""
-    win.open = win.lock_all or (0 if win.locks | win.started.address else win.fenced)
+    origin = win.as_origin
+    origin.open = origin.lock_all or (0 if origin.locks | origin.started.address else origin.fenced)
 
 
-@native
-def _take(win: Window, rank: int, mode: int) -> None:
-    target = win.targets[rank]
-    guard = target.guard
-    if not guard:
-        tell(win, rank, LOCK, mode)
-        drain(win, target.pending)
-        return
-    ticket = take_ticket(guard, mode)
-    if is_granted(guard, mode, ticket):
-        return
-    waiter = stack(Waiter)
-    fetch_add(guard.near_waiters, 1)
-    while not is_granted(guard, mode, ticket):
-        pause(waiter, win.endpoint, win)
-    fetch_add(guard.near_waiters, -1)
+@native(inline=True)
+def complete_accesses(win: Window, rank: int) -> None:
+    """Wait until the accesses to a rank that the library or messages carry are complete."""
+    if win.targets[rank].unflushed:
+        flush_library(win, rank)
+    drain(win, win.targets[rank].pending)
 
 
-@native
-def _give_back(win: Window, rank: int, mode: int) -> None:
-    guard = win.targets[rank].guard
-    if not guard:
-        tell(win, rank, UNLOCK, mode)
-    elif leave(win, guard, mode):
-        tell(win, rank, WAKE, 0)
+@native(inline=True)
+def complete_all_accesses(win: Window) -> None:
+    """`complete_accesses` for every rank."""
+    if win.library.unflushed_count:
+        flush_library(win, EVERY_RANK)
+    drain(win, win.as_origin.pending)
 
 
-@native
-def _attend(win: Window) -> None:
-    """Make stores visible, and let in those of far origins, for which the caller may be looking."""
-    fence()
-    if win.mailbox:
+@native(inline=True)
+def _publish_stores(win: Window) -> None:
+    """Complete the accesses that were loads and stores.
+
+    Atomic ones need no full fence: an atomic reader takes the guard's lock, and a `Get` after
+    them has a fence of its own.
+    """
+    if win.as_origin.unfenced & HAS_PUT:
+        win.as_origin.unfenced = 0
+        fence()
+    else:
+        light_fence()
+    tick(win)
+
+
+@native(inline=True)
+def _let_in(win: Window) -> None:
+    """Let in the accesses of remote origins, for which the caller may be looking."""
+    if win.as_target.mailbox:
         serve(win.endpoint)
+        poke_library(win)
+    fence()
     tick(win)
 
 
@@ -110,7 +115,7 @@ def _attend(win: Window) -> None:
 def lock(word: int, call: int, rank: int, lock_type: int, assertion: int) -> None:
     """`Lock`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, NO_RANK, 3, lock_type, rank, assertion)
         return
     check_assertion(win, assertion, NOCHECK)
@@ -119,19 +124,19 @@ def lock(word: int, call: int, rank: int, lock_type: int, assertion: int) -> Non
     if not is_target(win, rank):
         return
     check_no_epoch(win, True)
-    target = win.targets[rank]
+    origin, target = win.as_origin, win.targets[rank]
     if target.lock:
         fail(win, _LOCKED, rank)
     mode = UNCHECKED if assertion else SHARED_LOCK if lock_type == _SHARED else EXCLUSIVE_LOCK
-    if mode == EXCLUSIVE_LOCK:
-        if not win.exclusive_locks:
-            _take(win, 0, GATE_FOR_EXCLUSIVE)
-        win.exclusive_locks += 1
     if mode != UNCHECKED:
-        _take(win, rank, mode)
+        target.ticket = take(win, rank, mode)
+    if mode == EXCLUSIVE_LOCK:
+        if not origin.exclusive_locks:
+            take_gate_for(win, rank)
+        origin.exclusive_locks += 1
     target.lock = mode
     target.open = True
-    win.locks += 1
+    origin.locks += 1
     set_open(win)
 
 
@@ -139,42 +144,43 @@ def lock(word: int, call: int, rank: int, lock_type: int, assertion: int) -> Non
 def unlock(word: int, call: int, rank: int) -> None:
     """`Unlock`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, rank, 1, rank, 0, 0)
         return
     if not is_target(win, rank):
         return
-    target = win.targets[rank]
+    origin, target = win.as_origin, win.targets[rank]
     mode = target.lock
     if not mode:
         fail(win, _NOT_LOCKED, rank)
-    drain(win, target.pending)
+    complete_accesses(win, rank)
     target.lock = target.open = 0
-    win.locks -= 1
+    origin.locks -= 1
     set_open(win)
     if mode != UNCHECKED:
-        _give_back(win, rank, mode)
+        give_back(win, rank, mode, target.ticket)
     if mode == EXCLUSIVE_LOCK:
-        win.exclusive_locks -= 1
-        if not win.exclusive_locks:
-            _give_back(win, 0, GATE_FOR_EXCLUSIVE)
-            drain(win, win.targets.pending)
-    drain(win, target.pending)
-    _attend(win)
+        origin.exclusive_locks -= 1
+        if not origin.exclusive_locks:
+            give_back(win, 0, GATE_FOR_EXCLUSIVE, origin.gate_ticket)
+    if rank == win.rank:
+        _let_in(win)
+    else:
+        _publish_stores(win)
 
 
 @native(nogil=True)
 def lock_all(word: int, call: int, assertion: int) -> None:
     """`Lock_all`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, NO_RANK, 1, assertion, 0, 0)
         return
     check_assertion(win, assertion, NOCHECK)
     check_no_epoch(win, False)
     if not assertion:
-        _take(win, 0, GATE_FOR_ALL)
-    win.lock_all = UNCHECKED if assertion else GATE_FOR_ALL
+        win.as_origin.gate_ticket = take(win, 0, GATE_FOR_ALL)
+    win.as_origin.lock_all = UNCHECKED if assertion else GATE_FOR_ALL
     set_open(win)
 
 
@@ -182,67 +188,51 @@ def lock_all(word: int, call: int, assertion: int) -> None:
 def unlock_all(word: int, call: int) -> None:
     """`Unlock_all`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, EVERY_RANK, 0, 0, 0, 0)
         return
-    mode = win.lock_all
+    mode = win.as_origin.lock_all
     if not mode:
         fail(win, _NOT_ALL)
-    drain(win, win.pending)
-    win.lock_all = 0
+    complete_all_accesses(win)
+    win.as_origin.lock_all = 0
     set_open(win)
     if mode != UNCHECKED:
-        _give_back(win, 0, mode)
-        drain(win, win.pending)
-    _attend(win)
-
-
-@native(inline=True)
-def _complete(win: Window, pending: Atomic) -> None:
-    """Complete accesses.
-
-    Atomic ones need no full fence: an atomic reader takes the guard's lock, and a `Get` after
-    them has a fence of its own.
-    """
-    drain(win, pending)
-    if win.unfenced & HAS_PUT:
-        win.unfenced = 0
-        fence()
-    else:
-        light_fence()
-    tick(win)
+        give_back(win, 0, mode, win.as_origin.gate_ticket)
+    _let_in(win)
 
 
 @native(nogil=True)
 def flush(word: int, call: int, rank: int) -> None:
     """`Flush` and `Flush_local`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, rank, 1, rank, 0, 0)
     elif is_target(win, rank):
-        target = win.targets[rank]
-        if not win.lock_all | target.lock:
+        if not win.as_origin.lock_all | win.targets[rank].lock:
             fail(win, _NOT_LOCKED, rank)
-        _complete(win, target.pending)
+        complete_accesses(win, rank)
+        _publish_stores(win)
 
 
 @native(nogil=True)
 def flush_all(word: int, call: int) -> None:
     """`Flush_all` and `Flush_local_all`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, EVERY_RANK, 0, 0, 0, 0)
         return
-    if not win.lock_all | win.locks:
+    if not win.as_origin.lock_all | win.as_origin.locks:
         fail(win, _NO_LOCKS)
-    _complete(win, win.pending)
+    complete_all_accesses(win)
+    _publish_stores(win)
 
 
 @native(nogil=True)
 def sync(word: int, call: int) -> None:
     """`Sync`."""
     win = enter_window(word, call)
-    if win.handle:
+    if win.library.passthrough:
         pass_synchronisation(win, call, NO_RANK, 0, 0, 0, 0)
     else:
-        _attend(win)
+        _let_in(win)

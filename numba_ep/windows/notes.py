@@ -7,27 +7,27 @@ from numba_ep.engine import background
 from numba_ep.errors import call
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
-from numba_ep.windows.state import enter_window
+from numba_ep.passthrough.window_handles import NOTES
+from numba_ep.state.windows import enter_window
 
-_NOTES = call("Win")
-_notes: dict[int, Notes] = {}
+_CALL = call("Win")
 
 
 @native
 def mark_noted(word: int) -> None:
     """Have `forget` called for a window."""
-    enter_window(word, _NOTES).is_noted = True
+    enter_window(word, _CALL).is_noted = True
 
 
 def notes_of(word: int) -> Notes:
     """Return a window's notes."""
     mark_noted(word)
-    return _notes.setdefault(word, Notes(word))
+    return NOTES.setdefault(word, Notes(word))
 
 
 @callback
 def demand_progress(word: int) -> int:
-    """Have the progress thread run for as long as a window lasts."""
+    """Have the progress thread look for work often, for as long as a window lasts."""
     notes_of(word)
     background.demand(("window", word))
     return 0
@@ -36,13 +36,13 @@ def demand_progress(word: int) -> int:
 @callback
 def delete_attributes(word: int) -> int:
     """Delete a window's attributes."""
-    _notes[word].delete_all()
+    NOTES[word].delete_all()
     return 0
 
 
 @callback
 def forget(word: int) -> int:
     """Drop the notes of a window that is freed."""
-    del _notes[word]
+    del NOTES[word]
     background.withdraw(("window", word))
     return 0

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from numba_ep import libmpi
-from numba_ep.errors import call, check_mpi
+from numba_ep.errors import call
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack
-from numba_ep.jit.records import Int32s, Int64s
+from numba_ep.passthrough.windows import pass_shared_query
 from numba_ep.state.pools import SHORT_MASK, find_short
-from numba_ep.windows.state import WINDOWS, Target, Window, enter_window, find_window, is_target
+from numba_ep.state.windows import WINDOWS, Window, enter_window, find_window, is_target
 
 _QUERY, _SHARED_QUERY = call("Win"), call("Win.Shared_query")
-_shared_query = libmpi.function("Win_shared_query")
 
 
 @native
@@ -40,31 +37,19 @@ def window_at(word: int) -> int:
 
 @native
 def own_memory(word: int, call: int) -> int:
-    """Return the address of the `Target` that describes this rank's memory."""
+    """Return the address of this rank's `Memory`."""
     win = enter_window(word, call)
     return win.targets[win.rank].address
 
 
 @native
-def _ask_library(win: Window, rank: int, answer: Target) -> None:
-    size = stack(Int64s)
-    unit = stack(Int32s)
-    base = stack(Int64s)
-    check_mpi(win, _shared_query(win.handle, rank, size, unit, base))
-    answer.size = size[0]
-    answer.unit = unit[0]
-    answer.base = base[0]
-
-
-@native
 def shared_memory(word: int, rank: int) -> int:
-    """`Shared_query`: return the address of a `Target`, which is empty if that rank is far."""
+    """`Shared_query`: return the address of a `Memory`, which is empty for a remote rank."""
     win = enter_window(word, _SHARED_QUERY)
     answer = win.answer
     is_rank = is_target(win, rank)
-    if win.handle:
-        _ask_library(win, rank, answer)
-        return answer.address
+    if win.library.passthrough:
+        return pass_shared_query(win, rank).address
     if not is_rank:  # the first that has memory
         rank = 0
         for each in range(win.size - 1, -1, -1):

@@ -1,4 +1,4 @@
-"""Zeroed memory that the near ranks of a window share: their guards, and what they allocate.
+"""Zeroed memory for the ranks that can address one another: their locks, and what they allocate.
 
 Within a process it is one mapping. Between processes it is a file in /dev/shm, which each rank
 maps, and which has a name only until all have. A mapping lasts as long as any array over it.

@@ -1,6 +1,7 @@
-"""The commonest accesses at the least cost: a plain array, a near target and no request.
+"""The commonest accesses at the least cost: a plain array, an addressable target and no request.
 
 Each function only asks whether all is well. If not, `access` does the call, or says what is wrong.
+That saves a third of the time for 8 bytes.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ from numba_ep.buffers.spans import pack
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import uninitialised
 from numba_ep.kernels.reductions import NO_OP, REPLACE, reducer
+from numba_ep.state.locks import lock
 from numba_ep.state.requests import HELD
+from numba_ep.state.windows import ACCUMULATE, HAS_PUT, HAS_UPDATED, Operation, Window, find_window
 from numba_ep.windows.access import any_accumulate, any_fetch_and_op, any_put
-from numba_ep.windows.state import ACCUMULATE, HAS_PUT, HAS_UPDATED, Order, Window, find_window
-from numba_ep.windows.updates import update
+from numba_ep.windows.updates import update_and_unlock
 
 
 @native(inline=True)
@@ -22,7 +24,8 @@ def _place(win: Window, origin: Buffer, rank: int, displacement: int) -> int:
     if not win or origin.flags & ~READ_ONLY or origin.layout or not 0 <= rank < win.size:
         return 0
     target = win.targets[rank]
-    if not target.guard or not win.open | target.open or not 0 <= displacement <= target.last:
+    is_open = win.as_origin.open | target.open
+    if not target.guard or not is_open or not 0 <= displacement <= target.last:
         return 0
     offset = displacement * target.unit
     return target.base + offset if 0 < origin.nbytes <= target.size - offset else 0
@@ -31,16 +34,18 @@ def _place(win: Window, origin: Buffer, rank: int, displacement: int) -> int:
 @native(inline=True)
 def _try_update(win: Window, origin: Buffer, old: int, rank: int, data: int, op: int) -> bool:
     function = reducer(op, origin.element) if op < REPLACE else 0
-    if not function and op != REPLACE and op != NO_OP:
+    if win.library.accumulates or (not function and op != REPLACE and op != NO_OP):
         return False
-    order = uninitialised(Order)
-    order.kind = ACCUMULATE
-    order.op = op
-    order.element = origin.element
-    order.itemsize = origin.itemsize
-    order.nbytes = origin.nbytes
-    win.unfenced |= HAS_UPDATED
-    update(win.targets[rank].guard, order, function, data, origin.data, old)
+    operation = uninitialised(Operation)
+    operation.kind = ACCUMULATE
+    operation.op = op
+    operation.element = origin.element
+    operation.itemsize = origin.itemsize
+    operation.nbytes = origin.nbytes
+    win.as_origin.unfenced |= HAS_UPDATED
+    guard = win.targets[rank].guard
+    lock(guard.busy)
+    update_and_unlock(guard, operation, function, data, origin.data, old)
     return True
 
 
@@ -53,7 +58,7 @@ def put(
     data = _place(win, origin, rank, displacement)
     if not data or count != ABSENT or call & HELD:
         return any_put(word, call, origin, rank, displacement, count, datatype)
-    win.unfenced |= HAS_PUT
+    win.as_origin.unfenced |= HAS_PUT
     pack(data, origin, 0, origin.nbytes)
     return 0
 

@@ -29,18 +29,23 @@ def close(comm, win, memory):
     return final
 
 
-def on_both_flavors(items):
-    """A driver: the case gets an allocated window, then one over an array, and their memory."""
+def on_both_flavors(items, accumulates=False):
+    """A driver: the case gets an allocated window, then one over an array, and their memory.
+
+    With `accumulates`, it also gets one whose hint leaves those to the library.
+    """
 
     def driver(run, comm):
         results = []
-        for created in (False, True):
-            if created:
+        hint = MPI.Info.Create({"accumulate_ops": "same_op_no_op"})
+        for info in (None, MPI.INFO_NULL, hint)[: 2 + accumulates]:
+            if info is not None:
                 memory = np.zeros(items, np.int64)
-                win = MPI.Win.Create(memory, 8, comm=comm)
+                win = MPI.Win.Create(memory, 8, info, comm)
             else:
                 win, memory = allocate(comm, items)
             results.append((run(comm, win, memory), close(comm, win, memory)))
+        hint.Free()
         return results
 
     return driver
@@ -68,7 +73,24 @@ def sizes_and_units_differ(comm):
     return facts, created == MPI.WIN_NULL, bool(allocated)
 
 
-@case(driver=on_both_flavors(30_000))
+@case(derived=False, layouts=ENDPOINTS)
+def the_default_communicator_is_self(comm):
+    memory, data = np.zeros(2, np.int64), np.full(1, comm.rank)
+    sizes = []
+    for win in (MPI.Win.Allocate(8), MPI.Win.Allocate_shared(8)):
+        sizes.append(win.group_size)
+        win.Free()
+    win = MPI.Win.Allocate(16, 8)
+    win.Lock(0)
+    win.Put(data, 0, 1)
+    win.Flush(0)
+    win.Get(memory[:1], 0, 1)
+    win.Unlock(0)
+    win.Free()
+    return sizes, memory
+
+
+@case(driver=on_both_flavors(30_000), quick=True)
 def put_and_get(comm, win, memory):
     left, right = neighbours(comm)
     seen = []
@@ -85,7 +107,7 @@ def put_and_get(comm, win, memory):
     return seen
 
 
-@case(driver=on_both_flavors(3000))
+@case(driver=on_both_flavors(3000, accumulates=True))
 def every_operation(comm, win, memory):
     right = neighbours(comm)[1]
     olds = []
@@ -121,7 +143,7 @@ def dtypes(comm):
     return results
 
 
-@case(driver=on_both_flavors(2000))
+@case(driver=on_both_flavors(2000, accumulates=True))
 def requests(comm, win, memory):
     right = neighbours(comm)[1]
     data, got, old = np.arange(2000) + comm.rank, np.zeros(2000, np.int64), np.zeros(3, np.int64)
@@ -139,7 +161,7 @@ def requests(comm, win, memory):
     return got, old
 
 
-@case(driver=on_both_flavors(600))
+@case(driver=on_both_flavors(600, accumulates=True))
 def exact_totals(comm, win, memory):
     """Scalars and vectors, small and large, from every rank onto the same items."""
     ones, old = np.ones(600, np.int64), np.zeros(1, np.int64)
@@ -158,7 +180,7 @@ def exact_totals(comm, win, memory):
     return comm.allreduce(tickets)
 
 
-@case(driver=on_both_flavors(1))
+@case(driver=on_both_flavors(1, accumulates=True))
 def compare_and_swap(comm, win, memory):
     guess, old, done = np.zeros(1, np.int64), np.zeros(1, np.int64), 0
     win.Lock(2, MPI.LOCK_SHARED)
@@ -233,7 +255,7 @@ def post_and_start(comm, win, memory):
     return seen
 
 
-@case(driver=on_both_flavors(1))
+@case(driver=on_both_flavors(1, accumulates=True))
 def polling_with_sync(comm, win, memory):
     right = neighbours(comm)[1]
     win.Lock_all(MPI.MODE_NOCHECK)
@@ -321,7 +343,7 @@ def attributes_outlive_their_keys(comm):
     assert deleted == ["kept", "kept"]
 
 
-@case(oracle=False, driver=on_both_flavors(3000), layouts=(*ENDPOINTS, "passthrough"))
+@case(oracle=False, driver=on_both_flavors(3000, True), layouts=(*ENDPOINTS, "passthrough"))
 def strided_views(comm, win, memory):
     right = neighbours(comm)[1]
     win.Lock(right)

@@ -107,8 +107,6 @@ def bad_windows(comm):
         MPI.Win.Allocate(8, 0, comm=comm)
     with raises(MPI.ERR_BUFFER, "contiguous"):
         MPI.Win.Create(np.zeros(8)[::2], comm=comm)
-    with raises(MPI.ERR_COMM, "comm="):
-        MPI.Win.Allocate(8)
     with raises(MPI.ERR_NO_MEM):
         MPI.Win.Allocate(2**60 if comm.rank == 1 else 8, comm=comm)
 
@@ -137,8 +135,15 @@ def only_attached_memory_is_reached(comm):
             win.Put(np.ones(2), right, address)
     win.Put(np.ones(2), right, theirs[99])
     win.Fence()
-    win.Free()
     assert np.sum(arrays) == arrays[99].sum() == 2
+    win.Detach(arrays[99])
+    win.Fence()
+    with raises(MPI.ERR_RMA_RANGE):
+        win.Put(np.ones(2), right, theirs[99])
+    for address in theirs[2:99]:  # more than Open MPI takes, and several to a page
+        win.Put(np.ones(2), right, address)
+    win.Free()
+    assert np.sum(arrays) == 2 * 98
 
 
 @case(oracle=False, derived=False)
@@ -190,21 +195,59 @@ def a_target_need_not_call(comm):
     win.Free()
 
 
+_RULES = {
+    "SUM": np.add, "PROD": np.multiply, "MAX": np.maximum, "MIN": np.minimum,
+    "LOR": np.logical_or, "BXOR": np.bitwise_xor,
+}  # fmt: skip
+
+
+@case(oracle=False, compiled=False, derived=False, layouts=("shm2", "tcp2"))
+def the_hint_gives_no_wrong_values(comm):
+    """These are the operations and dtypes that some library is known to get wrong."""
+    info = MPI.Info.Create({"accumulate_ops": "same_op"})
+    win, target = MPI.Win.Create(np.zeros(80, np.int64), 1, info, comm), (comm.rank + 2) % 4
+    random = np.random.default_rng(comm.rank)
+    pairs = "u1 SUM", "u8 MAX", "i4 MIN", "i8 LOR", "i8 BXOR", "f8 MAX", "f2 SUM", "c16 PROD"
+    win.Lock(target)
+    for dtype, name in map(str.split, pairs):
+        for count in (1, 40):
+            first, second = random.integers(-9, 9, (2, count)).astype(dtype)
+            first[0] = np.nan if (dtype, name) == ("f8", "MAX") else first[0]
+            old, new = np.empty_like(first), np.empty_like(first)
+            win.Accumulate(first, target, op=MPI.REPLACE)
+            win.Get_accumulate(second, old, target, op=getattr(MPI, name))
+            win.Get_accumulate(None, new, target, op=MPI.NO_OP)
+            win.Flush(target)
+            np.testing.assert_array_equal(old, first, f"{dtype} {name}")
+            np.testing.assert_array_equal(new, _RULES[name](first, second), f"{dtype} {name}")
+    for dtype in ("u1", "i2", "f4", "f8", "c16"):
+        values, old = np.array([-3, 5, 7]).astype(dtype), np.zeros(3, dtype)
+        win.Accumulate(values[:1], target, op=MPI.REPLACE)
+        for step, expected in enumerate((2, 0, 0)):
+            win.Compare_and_swap(values[1:2], values[expected:][:1], old[step:][:1], target)
+        win.Flush(target)
+        assert np.array_equal(old, values[[0, 0, 1]]), dtype
+    win.Unlock(target)
+    win.Free()
+    info.Free()
+
+
 @python_only
-def readers_do_not_starve_a_writer(comm):
-    for win in both_flavors(comm, 1):
-        flag = np.zeros(1, np.int64)
+def a_flush_reaches_the_target(comm):
+    """The barrier takes another way than the put, and must not overtake it."""
+    memory, step = np.zeros(1, np.int64), np.zeros(1, np.int64)
+    win = MPI.Win.Create(memory, 8, comm=comm)
+    win.Lock_all()
+    for number in range(1, 30):
+        if comm.rank == 3:
+            win.Put(np.full(1, number), 0)
+            win.Flush(0)
         comm.Barrier()
-        if comm.rank == 2:
-            win.Lock(0)
-            win.Put(flag + 1, 0)
-            win.Unlock(0)
-        while comm.rank != 2 and not flag[0]:
-            win.Lock(0, MPI.LOCK_SHARED) if comm.rank else win.Lock_all()
-            win.Get(flag, 0)
-            time.sleep(0.001)
-            win.Unlock(0) if comm.rank else win.Unlock_all()
-        win.Free()
+        step[:] = memory
+        comm.Barrier()
+        assert step[0] == (0 if comm.rank else number)
+    win.Unlock_all()
+    win.Free()
 
 
 @python_only

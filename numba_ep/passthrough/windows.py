@@ -1,38 +1,40 @@
-"""Accesses and synchronisation on a pass-through window, as the library's calls of the same names.
-
-Numba frees an array after its last use, so the window holds the buffers of each access until a
-call completes it.
-"""
+"""The calls on a pass-through window, as the library's functions of the same names."""
 
 from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import ABSENT, Buffer
-from numba_ep.buffers.datatypes import existing_datatype
+from numba_ep import libmpi
+from numba_ep.arguments.groups import enter_group
+from numba_ep.buffers.buffer import ABSENT, DERIVED, Buffer
+from numba_ep.buffers.datatypes import usable_datatype
 from numba_ep.errors import check_mpi, fail, problem
-from numba_ep.jit.native import native
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import call_c, stack
-from numba_ep.jit.records import NULL
+from numba_ep.jit.records import NULL, Int32s, Int64s
 from numba_ep.kernels.reductions import REPLACE, UNDEFINED
 from numba_ep.passthrough.collectives import operation_handle
+from numba_ep.passthrough.comms import PASSTHROUGH
+from numba_ep.passthrough.groups import from_library, group_free, library_group
 from numba_ep.passthrough.invocation import (
     INT_MAX,
     Invocation,
-    Stage,
     add_stage,
     begin,
     count_of,
     datatype_of_buffer,
     end,
+    hold_memory,
     type_of,
 )
-from numba_ep.state.locks import lock, unlock
+from numba_ep.passthrough.unflushed import EVERY_RANK, NO_RANK, note_unflushed, take_stages
 from numba_ep.state.requests import HELD
-from numba_ep.windows.state import ACCUMULATE, FETCH, GET, Target, Window, is_target
+from numba_ep.state.windows import ACCUMULATE, FETCH, GET, Memory, Window, is_target
 
-#: Whose accesses a call completes, if not one rank's.
-NO_RANK, EVERY_RANK = -(2**62), 2**62
+_get_group, _shared_query = map(libmpi.function, ("Win_get_group", "Win_shared_query"))
+_OF_ENDPOINTS = problem(
+    MPI.ERR_GROUP, "the window is a pass-through one, but the group has endpoints"
+)
 _TOO_WIDE = problem(MPI.ERR_ARG, "{0} does not fit in a C int")
 
 
@@ -52,29 +54,17 @@ def _operation(win: Window, op: int, buffer: Buffer) -> int:
 @native
 def _lend(call: Invocation, buffer: Buffer, writing: bool) -> int:
     """Hold a buffer for the library, and return the address at which that finds it."""
+    if buffer.flags & DERIVED:
+        hold_memory(call, buffer)
+        return buffer.origin
     copy = add_stage(call, buffer, writing, buffer.nbytes if buffer.layout else 0)
     return copy if buffer.layout else buffer.data
 
 
 @native
-def _joined(first: Stage, second: Stage) -> Stage:
-    if not first:
-        return second
-    last = first
-    while last.next:
-        last = last.next
-    last.next = second
-    return first
-
-
-@native
 def _end_access(win: Window, call: Invocation, rank: int, code: int) -> int:
     if not code and not call.call & HELD and 0 <= rank < win.size:
-        target = win.targets[rank]
-        lock(win.staging)
-        win.staged += not target.stages
-        target.stages = _joined(call.stages, Stage(target.stages)).address
-        unlock(win.staging)
+        note_unflushed(win, rank, call.stages)
         call.stages = NULL
     return end(call, code)
 
@@ -88,11 +78,11 @@ def pass_access(
     is_target(win, rank)
     call = stack(Invocation)
     begin(call, win, number)
-    entry = call.function.entry
+    entry, handle = call.function.entry, win.library.passthrough
     items = count_of(call, origin, origin.nbytes)
     results = count_of(call, result, result.nbytes) if result else 0
     own_type = type_of(origin)
-    their_type = own_type if datatype < 0 else existing_datatype(win, datatype).handle
+    their_type = own_type if datatype < 0 else usable_datatype(win, datatype).handle
     if count == ABSENT:
         count = items
     elif datatype < 0:
@@ -104,17 +94,17 @@ def pass_access(
     if kind == FETCH:
         code = call_c(
             entry, data, items if data else 0, own_type, _lend(call, result, True), results,
-            type_of(result), rank, displacement, count, their_type, operation, win.handle,
+            type_of(result), rank, displacement, count, their_type, operation, handle,
             call.handle,
         )  # fmt: skip
     elif kind == ACCUMULATE:
         code = call_c(
             entry, data, items, own_type, rank, displacement, count, their_type, operation,
-            win.handle, call.handle,
+            handle, call.handle,
         )  # fmt: skip
     else:
         code = call_c(
-            entry, data, items, own_type, rank, displacement, count, their_type, win.handle,
+            entry, data, items, own_type, rank, displacement, count, their_type, handle,
             call.handle,
         )  # fmt: skip
     return _end_access(win, call, rank, code)
@@ -129,39 +119,17 @@ def pass_single(
     is_target(win, rank)
     call = stack(Invocation)
     begin(call, win, number)
-    entry = call.function.entry
+    entry, handle = call.function.entry, win.library.passthrough
     operation = _operation(win, op, result)
     data = _lend(call, origin, False)
     old = _lend(call, result, True)
     datatype = type_of(result)
     if compare:
         expected = _lend(call, compare, False)
-        code = call_c(entry, data, expected, old, datatype, rank, displacement, win.handle)
+        code = call_c(entry, data, expected, old, datatype, rank, displacement, handle)
     else:
-        code = call_c(entry, data, old, datatype, rank, displacement, operation, win.handle)
+        code = call_c(entry, data, old, datatype, rank, displacement, operation, handle)
     _end_access(win, call, rank, code)
-
-
-@native
-def _take_stages(win: Window, target: Target, stages: Stage) -> Stage:
-    win.staged -= target.stages != 0
-    stages = _joined(Stage(target.stages), stages)
-    target.stages = 0
-    return stages
-
-
-@native
-def take_stages(win: Window, rank: int) -> Stage:
-    """Take over the buffers of the accesses to a rank, to EVERY_RANK or to NO_RANK."""
-    stages = Stage(0)
-    lock(win.staging)
-    if 0 <= rank < win.size:
-        stages = _take_stages(win, win.targets[rank], stages)
-    elif rank == EVERY_RANK and win.staged:
-        for each in range(win.size):
-            stages = _take_stages(win, win.targets[each], stages)
-    unlock(win.staging)
-    return stages
 
 
 @native
@@ -170,7 +138,7 @@ def pass_call(win: Window, number: int, completed: int, arity: int, a: int, b: i
     call = stack(Invocation)
     begin(call, win, number)
     stages = take_stages(win, completed)  # beforehand, as other threads may add more
-    handle = win.handle
+    handle = win.library.passthrough
     code = call_c(
         call.function.entry, a if arity > 0 else handle, b if arity > 1 else handle,
         c if arity > 2 else handle, handle,
@@ -192,3 +160,53 @@ def pass_synchronisation(
     _check_int(win, b)
     _check_int(win, c)
     pass_call(win, number, completed, arity, a, b, c)
+
+
+@native
+def pass_with_group(win: Window, number: int, word: int, assertion: int) -> None:
+    """`Post` or `Start`."""
+    group = enter_group(word, number)
+    if group.team and group.team != PASSTHROUGH.team:
+        fail(win, _OF_ENDPOINTS)
+    handle = stack(Int64s)
+    handle[0] = library_group(win, group)
+    outcome = stack(Outcome)
+    entry = function_address(pass_call)
+    succeeded = attempt(outcome, entry, win, number, NO_RANK, 2, handle[0], assertion, 0)
+    if group.ranks.size:
+        group_free(handle)
+    if not succeeded:
+        rethrow(outcome)
+
+
+@native
+def pass_end_exposure(win: Window, number: int, waits: bool) -> bool:
+    """`Wait` or `Test`."""
+    flag = stack(Int32s)
+    flag[0] = True
+    pass_call(win, number, NO_RANK, 0 if waits else 2, win.library.passthrough, flag.address, 0)
+    return flag[0] != 0
+
+
+@native
+def pass_window_group(win: Window, number: int) -> int:
+    """`Get_group`."""
+    handle = stack(Int64s)
+    check_mpi(win, _get_group(win.library.passthrough, handle))
+    group = from_library(handle[0], number)
+    group_free(handle)
+    return group
+
+
+@native
+def pass_shared_query(win: Window, rank: int) -> Memory:
+    """`Shared_query`."""
+    size = stack(Int64s)
+    unit = stack(Int32s)
+    base = stack(Int64s)
+    check_mpi(win, _shared_query(win.library.passthrough, rank, size, unit, base))
+    answer = win.answer
+    answer.size = size[0]
+    answer.unit = unit[0]
+    answer.base = base[0]
+    return answer

@@ -1,0 +1,286 @@
+"""Accesses through the library's windows, and their completion.
+
+Many libraries move such an access only while the target's process calls them, and give that process
+no sign of it. So an origin whose flushes have been slow asks the target to *attend* for a while.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from numba_ep import libmpi
+from numba_ep.buffers.datatypes import LIBRARY_TYPES
+from numba_ep.buffers.spans import Span, address_at, pack, run_at, set_part
+from numba_ep.engine import network
+from numba_ep.engine.library import attend
+from numba_ep.engine.waiting import Waiter, pause
+from numba_ep.errors import check_mpi
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import stack, uninitialised
+from numba_ep.jit.records import Int32s, Int64s, Record
+from numba_ep.jit.system import MICROSECOND, MILLISECOND, allocate, free, now
+from numba_ep.kernels.elements import element_of
+from numba_ep.libmpi import HANDLES, Status
+from numba_ep.passthrough.collectives import operation_handle
+from numba_ep.passthrough.invocation import Invocation, Stage, add_stage, adopt_request, scratch
+from numba_ep.passthrough.unflushed import (
+    EVERY_RANK,
+    NO_RANK,
+    finish_stages,
+    next_unflushed,
+    note_unflushed,
+    take_unflushed,
+)
+from numba_ep.state.requests import HELD
+from numba_ep.state.windows import ACCUMULATE, ATTEND, GET, PUT, SWAP, Access, Window
+from numba_ep.windows.messages import send_notice
+from numba_ep.windows.quirks import QUIRKS
+
+_put, _rput, _get, _rget = map(libmpi.function, ("Put", "Rput", "Get", "Rget"))
+_accumulate, _raccumulate = map(libmpi.function, ("Accumulate", "Raccumulate"))
+_get_accumulate, _rget_accumulate = map(libmpi.function, ("Get_accumulate", "Rget_accumulate"))
+_fetch_and_op, _compare_and_swap = map(libmpi.function, ("Fetch_and_op", "Compare_and_swap"))
+_flush, _flush_all, _test = map(libmpi.function, ("Win_flush", "Win_flush_all", "Test"))
+#: The elements in which items of 1, 2, 4 and 8 bytes are compared.
+_INTEGERS = tuple(element_of(np.dtype(f"i{size}")) for size in (1, 2, 4, 4, 8))
+#: The most that one call of the library gets, whose counts are C's `int`.
+_PIECE_BYTES = 1 << 30
+#: An operand up to this size is copied, which is quicker than holding it. A SWAP's is on the stack.
+_COPIED_BYTES = 64
+#: With this much that is not flushed, an origin flushes, which bounds the memory that it holds.
+_MOST_ACCESSES, _MOST_BYTES = 1024, 256 << 20
+#: A flush that takes longer than this, and a nanosecond for each byte, has waited for its target.
+_SLOW_FLUSH = 50 * MICROSECOND
+REMINDERS = 64
+#: A target is always asked to attend to this much, as it would be dear to find out that it must.
+_LONG_BYTES = 256 << 10
+_MARGIN, _ATTENTION, _NANOSECONDS_PER_BYTE = MILLISECOND // 2, 2 * MILLISECOND, 4
+
+
+class _Probe(Record):
+    """A `Get` of one byte, which shows that a target has dealt with what came before."""
+
+    next: _Probe
+    request: int
+    byte: int
+
+
+_BYTE = _Probe.layout()[0]["byte"].offset
+
+
+class _Flush(Record):
+    stages: Stage
+    probes: _Probe
+    nbytes: int
+
+
+@native(inline=True)
+def poke_library(win: Window) -> None:
+    """Let the library apply the accesses that have come for this process."""
+    if win.library.layer_count:
+        network.poke(win.team.parent)
+
+
+@native
+def _remind(win: Window, rank: int, moment: int) -> None:
+    """Have both processes keep calling the library, for about as long as the accesses take."""
+    target = win.targets[rank]
+    needed = _MARGIN + target.unflushed_bytes * _NANOSECONDS_PER_BYTE
+    if moment + needed > target.attends_until:
+        target.attends_until = moment + needed + _ATTENTION
+        win.library.reminders = max(win.library.reminders - 1, 0)
+        attend(needed + _ATTENTION)
+        send_notice(win, rank, ATTEND, 0, needed + _ATTENTION)
+
+
+@native(inline=True)
+def _may_block(win: Window) -> bool:
+    """Tell whether this thread may wait inside the library.
+
+    There it would move no messages, keep its core and never time out.
+    """
+    return win.team.progress_thread != 0 and win.endpoint.spins != 0 and not win.team.timeout
+
+
+@native
+def _start_probe(win: Window, rank: int, flush: _Flush) -> None:
+    target = win.targets[rank]
+    probe = _Probe(allocate(_Probe.SIZE))
+    probe.next, flush.probes = flush.probes, probe
+    request = stack(Int64s)
+    code = _rget(
+        probe.address + _BYTE, 1, HANDLES.byte, win.comm.peers[rank].process_index, target.touched,
+        1, HANDLES.byte, target.handle, request,
+    )  # fmt: skip
+    check_mpi(win, code)
+    probe.request = request[0]
+
+
+@native
+def _await_probes(win: Window, probe: _Probe) -> None:
+    waiter = stack(Waiter)
+    waiter.is_open = True
+    request, flag, status = stack(Int64s), stack(Int32s), stack(Status)
+    while probe:
+        request[0] = probe.request
+        check_mpi(win, _test(request, flag, status))
+        if flag[0]:
+            following = probe.next
+            free(probe)
+            probe = following
+        else:
+            pause(waiter, win.endpoint, win)
+
+
+@native(inline=True)
+def _begin_flush(win: Window, rank: int, flush: _Flush, moment: int) -> None:
+    target = win.targets[rank]
+    flush.stages = take_unflushed(win, rank, flush.stages)
+    flush.nbytes += target.unflushed_bytes
+    if win.library.reminders or target.unflushed_bytes >= _LONG_BYTES:
+        _remind(win, rank, moment)
+    if target.is_hasty or not _may_block(win):
+        _start_probe(win, rank, flush)
+    target.unflushed_bytes = target.unflushed_accesses = target.is_hasty = 0
+
+
+@native
+def flush_library(win: Window, completed: int) -> None:
+    """Complete the accesses to a rank, or to EVERY_RANK, that the library has been given."""
+    flush = stack(_Flush)
+    began = now()
+    rank = next_unflushed(win, completed)
+    if win.library.unflushed_count == 1 and rank != NO_RANK:
+        completed = rank
+    while rank != NO_RANK:
+        _begin_flush(win, rank, flush, began)
+        rank = next_unflushed(win, completed)
+    if flush.probes:
+        _await_probes(win, flush.probes)
+    if completed == EVERY_RANK:
+        for layer in range(win.library.layer_count):
+            check_mpi(win, _flush_all(win.library.layers[layer]))
+    else:
+        process = win.comm.peers[completed].process_index
+        check_mpi(win, _flush(process, win.targets[completed].handle))
+    if now() - began > _SLOW_FLUSH + flush.nbytes:
+        win.library.reminders = REMINDERS
+    if flush.stages:
+        finish_stages(flush.stages, True)
+
+
+@native(inline=True)
+def _lend(invocation: Invocation, span: Span, nbytes: int, writing: bool) -> int:
+    """Hold the start of a buffer for the library, and return the address at which that finds it."""
+    part = uninitialised(Span)
+    set_part(part, span, 0, nbytes)
+    copy = add_stage(invocation, part, writing, nbytes if span.layout else 0)
+    return copy if span.layout else span.data
+
+
+@native(inline=True)
+def _lend_operand(invocation: Invocation, access: Access) -> int:
+    operand = access.operand
+    if operand.nbytes > _COPIED_BYTES and not (
+        access.result and access.result.data == operand.data
+    ):
+        return _lend(invocation, operand, operand.nbytes, False)
+    copy = scratch(invocation, operand.nbytes)
+    pack(copy, operand, 0, operand.nbytes)
+    return copy
+
+
+@native(inline=True)
+def _issue(
+    win: Window, access: Access, operand: int, result: int, at: int, nbytes: int, datatype: int,
+    request: int,
+) -> int:  # fmt: skip
+    """Make one call of the library, whose code is returned. `datatype` is the target's, or 0."""
+    kind, handle = access.kind, win.targets[access.rank].handle
+    to = win.comm.peers[access.rank].process_index
+    own, count = HANDLES.byte, nbytes
+    if kind == SWAP:
+        own = LIBRARY_TYPES.of_element[_INTEGERS[nbytes >> 1]]
+        return _compare_and_swap(operand, operand + nbytes, result, own, to, at, handle)
+    if kind >= ACCUMULATE:
+        own, count = LIBRARY_TYPES.of_element[access.element], nbytes // access.itemsize
+    theirs, items = datatype or own, access.count if datatype else count
+    if kind == PUT and request:
+        return _rput(operand, count, own, to, at, items, theirs, handle, request)
+    if kind == PUT:
+        return _put(operand, count, own, to, at, items, theirs, handle)
+    if kind == GET and request:
+        return _rget(result, count, own, to, at, items, theirs, handle, request)
+    if kind == GET:
+        return _get(result, count, own, to, at, items, theirs, handle)
+    op = operation_handle(access.op, access.call)
+    if kind == ACCUMULATE and request:
+        return _raccumulate(operand, count, own, to, at, items, theirs, op, handle, request)
+    if kind == ACCUMULATE:
+        return _accumulate(operand, count, own, to, at, items, theirs, op, handle)
+    given = count if operand else 0
+    if request:
+        return _rget_accumulate(
+            operand, given, own, result, count, own, to, at, items, theirs, op, handle, request
+        )
+    if count == 1 and not datatype:
+        return _fetch_and_op(operand or result, result, own, to, at, op, handle)
+    return _get_accumulate(
+        operand, given, own, result, count, own, to, at, items, theirs, op, handle
+    )
+
+
+@native
+def _issue_in_pieces(win: Window, access: Access, operand: int, result: int) -> int:
+    start = win.targets[access.rank].start
+    code = done = 0
+    while done < access.nbytes and not code:
+        size = min(run_at(access.place, done), _PIECE_BYTES)
+        at = start + address_at(access.place, done)
+        code = _issue(
+            win, access, operand and operand + done, result and result + done, at, size, 0, 0
+        )
+        done += size
+    return code
+
+
+@native(inline=True)
+def _count_access(win: Window, access: Access) -> None:
+    rank, place = access.rank, access.place
+    target = win.targets[rank]
+    if target.unflushed_accesses >= _MOST_ACCESSES or target.unflushed_bytes >= _MOST_BYTES:
+        flush_library(win, rank)
+    target.unflushed_accesses += 1
+    target.unflushed_bytes += access.nbytes
+    target.touched = target.start + (address_at(place, 0) if place.layout else place.data)
+    if access.kind == PUT and (place.layout or access.nbytes <= QUIRKS.hasty_bytes):
+        peer = win.team.peers[win.comm.peers[rank].endpoint]
+        target.is_hasty = QUIRKS.hasty_bytes != 0 and not peer.inbox
+    # These may wait for the target, in the library or in `Wait`, with no flush to show it.
+    if access.kind >= ACCUMULATE or access.call & HELD or access.nbytes >= _LONG_BYTES:
+        _remind(win, rank, now())
+
+
+@native
+def start_in_library(win: Window, access: Access) -> int:
+    """Give an access to the library. Return its request, or 0 if only a flush completes it."""
+    _count_access(win, access)
+    place, nbytes = access.place, access.nbytes
+    invocation = stack(Invocation)
+    invocation.call, invocation.rank = access.call, win.rank
+    operand = _lend_operand(invocation, access) if access.operand else 0
+    result = _lend(invocation, access.result, nbytes, True) if access.result else 0
+    request = 0
+    if nbytes > _PIECE_BYTES or (place.layout and not access.datatype):
+        code = _issue_in_pieces(win, access, operand, result)
+    else:
+        # A flush has to fill a strided result too, and could not if a request had its copy.
+        if access.call & HELD and not (result and access.result.layout):
+            request = invocation.handle.address
+        datatype = access.datatype if place.layout else 0
+        at = win.targets[access.rank].start + (access.offset if datatype else place.data)
+        code = _issue(win, access, operand, result, at, nbytes, datatype, request)
+    is_adopted = request != 0 and not code
+    note_unflushed(win, access.rank, Stage(0) if is_adopted else invocation.stages)
+    check_mpi(win, code)
+    return adopt_request(invocation, invocation.handle[0], invocation.stages) if is_adopted else 0
