@@ -17,7 +17,8 @@ from numba_ep.jit import cache
 from numba_ep.jit.primitives import c_address, c_function, c_symbol
 from numba_ep.jit.records import Inline, Int32s, Record, singleton
 
-_LIBRARY = ctypes.CDLL(MPI.__file__)
+#: Where the dynamic linker looks for mpi4py's calls, in order. A preloaded profiler comes first.
+_SCOPES = ctypes.CDLL(None), ctypes.CDLL(MPI.__file__)
 #: The size of a communicator, a request and so on: 4 in MPICH, 8 in Open MPI.
 HANDLE_BYTES = MPI._sizeof(MPI.Comm)
 STATUS_BYTES = MPI._sizeof(MPI.Status)
@@ -26,19 +27,23 @@ UNDEFINED = MPI.UNDEFINED
 cache.SALT.append((MPI.Get_library_version(), mpi4py.__version__, HANDLE_BYTES, MPI.ANY_SOURCE))
 
 
+def _scope(name: str) -> ctypes.CDLL:
+    return _SCOPES[0] if hasattr(_SCOPES[0], f"MPI_{name}") else _SCOPES[1]
+
+
 def function(name: str) -> Any:
     """Declare `MPI_<name>` for native code. It takes words and returns the error code."""
-    return c_function(f"MPI_{name}", _LIBRARY)
+    return c_function(f"MPI_{name}", _scope(name))
 
 
 def symbol(name: str) -> str:
     """Return the symbol under which compiled code finds `MPI_<name>`."""
-    return c_symbol(f"MPI_{name}", _LIBRARY)
+    return c_symbol(f"MPI_{name}", _scope(name))
 
 
 def function_address(name: str) -> int:
     """Return the address of `MPI_<name>` for `call_c`, or 0 if the library lacks it."""
-    return c_address(f"MPI_{name}", _LIBRARY) if hasattr(_LIBRARY, f"MPI_{name}") else 0
+    return c_address(f"MPI_{name}", _scope(name)) if hasattr(_scope(name), f"MPI_{name}") else 0
 
 
 def handle_of(value: Any) -> int:
