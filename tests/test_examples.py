@@ -11,6 +11,7 @@ ANSWERS = {
     "heat": ("ranks: mean temperature 0.186969 after 1873 steps",) * 2,
     "io_server": ("4 ranks: wrote 5 frames of 9600 particles",) * 2,
     "monte_carlo": ("2 ranks: transmission 0.060368", "4 ranks: transmission 0.060368"),
+    "particles": ("2 ranks: energy -0.4333", "4 ranks: energy -0.4333"),
     "ported": ("2 ranks: energy 230995.259", "4 ranks: energy 1025649.985"),
     "stencil3d": ("2 x 2 x 1 ranks: amplitude 0.356002", "2 x 2 x 2 ranks: amplitude 0.356002"),
 }
