@@ -75,11 +75,9 @@ def count(comm):
 
 for wish in (None, False):
     with ep.create_endpoints(2, progress_thread=wish) as team:
-        assert not running()
         windows = team.run(count)
         assert running() == (wish is None)
         team.run(lambda comm: windows[comm.local_rank].Free())
-        assert not running()
         team.run(count)  # left for the team to free
     assert not running()
 print("done")

@@ -73,7 +73,7 @@ def drop_comm(comm: Comm) -> None:
     """Make a communicator's handle null. The last of a process frees what they share."""
     context = comm.context
     if comm.has_notes:
-        forget_notes(comm.word)
+        forget_notes(abs(comm.word))
     comm.team = NULL
     free(comm.neighbours)
     release_kept_schedules(comm)

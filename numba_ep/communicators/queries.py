@@ -148,6 +148,9 @@ def topology_of(word: int) -> int:
 @native
 def comm_to_int(word: int) -> int:
     """`toint`."""
+    comm = find_comm(word)
+    if comm:
+        comm.team.is_exported = True
     return live_comm(word) & SHORT_MASK
 
 

@@ -1,58 +1,86 @@
-"""The progress thread: it sweeps the process for as long as anything demands it."""
+"""The progress thread: it sweeps the process for as long as anything demands it.
+
+An *eager* thread serves every endpoint, and often. A *lazy* one keeps out of the way of threads
+that make calls: it looks seldom, and serves only endpoints that nobody has served for a while.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Hashable
 
-from numba_ep.engine.progress import sweep
+from numba_ep.engine.library import is_attended
+from numba_ep.engine.progress import IN_FLIGHT, PROGRESSED, sweep_some
+from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, store_release
 from numba_ep.jit.records import Atomic32, singleton
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, futex_wait, futex_wake, now
-from numba_ep.supervision.census import THREAD_NAME
+from numba_ep.supervision.threads import OwnThread
 
-_STOP = singleton(Atomic32, "stop_sweeping")
-_SHORTEST_NAP, _LONGEST_NAP = 20 * MICROSECOND, 2 * MILLISECOND
+THREAD_NAME = "numba_ep progress"
+_STOPPED, _LAZY, _EAGER = range(3)
+_MODE = singleton(Atomic32, "progress_mode")
+_SHORTEST_NAP = 20 * MICROSECOND
+_LONGEST_EAGER_NAP, _LONGEST_LAZY_NAP = 2 * MILLISECOND, 10 * MILLISECOND
+#: While the library has work that it gives no sign of, this many sweeps go between two naps.
+_ATTENTIVE_SWEEPS = 64
 _guard = threading.Lock()
-_demands: set[Hashable] = set()
+_demands: dict[Hashable, int] = {}
 _threads: list[threading.Thread] = []
+
+
+@native(inline=True)
+def _nap(mode: int, found: int, idle: int) -> int:
+    if mode == _EAGER:
+        return min(idle // 8, _LONGEST_EAGER_NAP)
+    return min(idle // 8 if found & IN_FLIGHT else idle, _LONGEST_LAZY_NAP)
 
 
 @native(nogil=True)
 def sweep_until_stopped() -> None:
     """Sweep, with naps that grow while there is nothing to do."""
-    busy_at = now()
-    while not load_acquire(_STOP):
-        if sweep():
-            busy_at = now()
-        else:
-            futex_wait(_STOP, 0, min(max((now() - busy_at) // 8, _SHORTEST_NAP), _LONGEST_NAP))
+    step_aside()  # a sweep sees only the teams that have not stopped
+    busy_at = sweeps = 0
+    while True:
+        mode = load_acquire(_MODE)
+        if mode == _STOPPED:
+            return
+        found = sweep_some(mode == _LAZY)
+        moment = now()
+        is_attentive = is_attended(moment)
+        sweeps += 1
+        if found & PROGRESSED or is_attentive:
+            busy_at = moment
+        if not found & PROGRESSED and not (is_attentive and sweeps % _ATTENTIVE_SWEEPS):
+            futex_wait(_MODE, mode, max(_nap(mode, found, moment - busy_at), _SHORTEST_NAP))
 
 
 @native
-def set_stopped(stopped: int) -> None:
-    """Tell the thread to end, or let it run."""
-    store_release(_STOP, stopped)
-    futex_wake(_STOP)
+def set_mode(mode: int) -> None:
+    """Tell the thread how to run, or to end."""
+    store_release(_MODE, mode)
+    futex_wake(_MODE)
 
 
-def demand(reason: Hashable) -> None:
+def _adjust() -> None:
+    set_mode(max(_demands.values(), default=_STOPPED))
+    if _demands and not _threads:
+        _threads.append(OwnThread(target=sweep_until_stopped, name=THREAD_NAME, daemon=True))
+        _threads[0].start()
+    elif _threads and not _demands:
+        _threads.pop().join()
+
+
+def demand(reason: Hashable, *, is_lazy: bool = False) -> None:
     """Have the thread run until this reason is withdrawn."""
     with _guard:
-        _demands.add(reason)
-        if not _threads:
-            set_stopped(False)
-            _threads.append(
-                threading.Thread(target=sweep_until_stopped, name=THREAD_NAME, daemon=True)
-            )
-            _threads[0].start()
+        _demands[reason] = _LAZY if is_lazy else _EAGER
+        _adjust()
 
 
 def withdraw(reason: Hashable) -> None:
     """Take a reason back, if it was given. The thread ends with the last one."""
     with _guard:
-        _demands.discard(reason)
-        if _threads and not _demands:
-            set_stopped(True)
-            _threads.pop().join()
+        if _demands.pop(reason, None):
+            _adjust()

@@ -1,16 +1,93 @@
-"""Keeps the MPI library moving while threads wait on endpoints."""
+"""Keeps the MPI library moving while threads wait on endpoints.
+
+The library moves the program's own mpi4py traffic, and other processes' accesses to a window, only
+while some thread calls it. To *poke* it is to make a call that has no other purpose.
+"""
 
 from __future__ import annotations
 
-from numba_ep.jit.native import native
-from numba_ep.jit.primitives import store_relaxed
-from numba_ep.jit.records import Atomic, singleton
-from numba_ep.jit.system import now
+import threading
 
-_ATTEND_UNTIL = singleton(Atomic, "attend_until")
+from mpi4py import MPI
+
+from numba_ep.engine import network
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import load_relaxed, store_relaxed
+from numba_ep.jit.records import Atomic, Record, singleton
+from numba_ep.jit.system import MICROSECOND, now, thread_id
+from numba_ep.libmpi import HANDLES
+from numba_ep.state.endpoints import Team
+
+_ANY_THREAD = -1
+_POKE_EVERY = 100 * MICROSECOND
+#: The library does not say whether it has moved anything, but a poke that takes this long has.
+#: Taking one for the other costs only time.
+_FRUITFUL = 5 * MICROSECOND
+_IDLE_POKES = 3
+_LONGEST_BURST = 500 * MICROSECOND
+
+
+class _Library(Record):
+    #: The thread that may poke it, or _ANY_THREAD, or 0 for none.
+    poker: int
+    poked_at: Atomic
+    attend_until: Atomic
+
+
+_LIBRARY = singleton(_Library, "library")
+
+
+def allow_pokes() -> None:
+    """Find out which threads may poke the library, as far as this thread can tell.
+
+    Under THREAD_SERIALIZED none may, as a wait cannot know that no other thread is in the library.
+    """
+    level = MPI.Query_thread()
+    if MPI.COMM_WORLD.size == 1:
+        return  # there is no other process whose traffic could be held up
+    if level == MPI.THREAD_MULTIPLE:
+        _LIBRARY.poker = _ANY_THREAD
+    elif level != MPI.THREAD_SERIALIZED and MPI.Is_thread_main():
+        _LIBRARY.poker = threading.get_ident()
+
+
+@native(inline=True)
+def may_poke(team: Team) -> bool:
+    """Tell whether this thread's waits in a team are to poke. The library's own call it anyway."""
+    poker = _LIBRARY.poker
+    return team.processes != 0 and (poker == _ANY_THREAD or poker == thread_id())
+
+
+@native
+def poke_until_idle(communicator: int) -> None:
+    """Poke for as long as that seems to move something, within bounds."""
+    start = before = now()
+    idle = 0
+    while idle < _IDLE_POKES and before - start < _LONGEST_BURST:
+        network.poke(communicator)
+        after = now()
+        idle = idle + 1 if after - before < _FRUITFUL else 0
+        before = after
+
+
+@native
+def poke_if_due(team: Team, moment: int) -> None:
+    """From a wait, poke the library, unless some thread has just done so. Hold no lock."""
+    if may_poke(team) and moment - load_relaxed(_LIBRARY.poked_at) > _POKE_EVERY:
+        store_relaxed(_LIBRARY.poked_at, moment)
+        poke_until_idle(team.parent or HANDLES.comm_world)
+        store_relaxed(_LIBRARY.poked_at, now())
 
 
 @native
 def attend(nanoseconds: int) -> None:
-    """Note that the library has work for this long, of which it gives no sign."""
-    store_relaxed(_ATTEND_UNTIL, now() + nanoseconds)
+    """Have no wait sleep for this long, as the library has work of which it gives no sign."""
+    store_relaxed(
+        _LIBRARY.attend_until, max(now() + nanoseconds, load_relaxed(_LIBRARY.attend_until))
+    )
+
+
+@native(inline=True)
+def is_attended(moment: int) -> bool:
+    """Tell whether the time that `attend` asked for still runs."""
+    return moment < load_relaxed(_LIBRARY.attend_until)

@@ -9,7 +9,8 @@ from numba_ep.engine.inbox import consume, payload_of, peek
 from numba_ep.engine.outbox import flush
 from numba_ep.engine.requests import complete, note_exception, pop
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import load_relaxed, stack, store_relaxed
+from numba_ep.jit.primitives import load_relaxed, stack, store_relaxed, store_release
+from numba_ep.jit.system import MILLISECOND, now
 from numba_ep.state.endpoints import PROCESS, Endpoint, Team
 from numba_ep.state.inboxes import INBOX_SLOTS
 from numba_ep.state.locks import try_lock, unlock, wake
@@ -18,6 +19,9 @@ from numba_ep.state.requests import ADVANCE, FILLING, UNEXPECTED, UNFINISHED, Re
 _ENVELOPES_PER_POLL = 16
 #: A library may move only one packet each time that it is called.
 _POLLS_PER_TRANSFER = 16
+_NEGLECTED_AFTER = 5 * MILLISECOND
+#: What a sweep finds: something that it could move, and a transfer that the library is at.
+PROGRESSED, IN_FLIGHT = 1, 2
 
 
 @native
@@ -143,31 +147,59 @@ def needs_polling(team: Team) -> bool:
     return team.lane_count | load_relaxed(team.pokes) != 0
 
 
+@native(inline=True)
+def _footprint(endpoint: Endpoint) -> int:
+    return endpoint.polls + endpoint.activity + load_relaxed(endpoint.inbox.head)
+
+
 @native
-def _sweep_teams(work: Postponed) -> int:
-    progressed = False
+def _is_neglected(endpoint: Endpoint, moment: int) -> bool:
+    footprint = _footprint(endpoint)
+    if footprint != endpoint.footprint:
+        endpoint.footprint, endpoint.served_at = footprint, moment
+    return moment - endpoint.served_at > _NEGLECTED_AFTER
+
+
+@native
+def _sweep_teams(work: Postponed, only_neglected: int) -> int:
+    found = 0
+    moment = now() if only_neglected else 0
     team = PROCESS.teams
     while team:
         if load_relaxed(team.pokes) and team.parent:
             network.poke(team.parent)
         for i in range(team.count):
-            if _serve_fully(team.endpoints[i], work):
-                wake(team.endpoints[i].inbox)
-                progressed = True
+            endpoint = team.endpoints[i]
+            if only_neglected and not _is_neglected(endpoint, moment):
+                continue
+            if _serve_fully(endpoint, work):
+                wake(endpoint.inbox)
+                found |= PROGRESSED
+            if only_neglected:
+                endpoint.footprint = _footprint(endpoint)  # this service does not count
+                found |= IN_FLIGHT if endpoint.watched.first else 0
         team = team.next
-    return progressed
+    if not only_neglected:
+        store_release(PROCESS.sweeps, load_relaxed(PROCESS.sweeps) + 1)
+    return found
+
+
+@native
+def sweep_some(only_neglected: bool) -> int:
+    """Serve the endpoints that no thread is serving, or has served lately. Hold no lock."""
+    if not try_lock(PROCESS.lock):
+        return 0
+    outcome = stack(Outcome)
+    work = stack(Postponed)
+    succeeded = attempt(outcome, function_address(_sweep_teams), work, only_neglected)
+    unlock(PROCESS.lock)
+    ran_errand = do_postponed(work)
+    if not succeeded:
+        rethrow(outcome)
+    return outcome.result | (PROGRESSED if ran_errand else 0)
 
 
 @native(nogil=True)
 def sweep() -> bool:
     """Serve every endpoint of the process that no thread is serving. Hold no lock."""
-    if not try_lock(PROCESS.lock):
-        return False
-    outcome = stack(Outcome)
-    work = stack(Postponed)
-    succeeded = attempt(outcome, function_address(_sweep_teams), work)
-    unlock(PROCESS.lock)
-    ran_errand = do_postponed(work)
-    if not succeeded:
-        rethrow(outcome)
-    return ran_errand or outcome.result != 0
+    return sweep_some(False) & PROGRESSED != 0

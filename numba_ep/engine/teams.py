@@ -8,15 +8,26 @@ from numba_ep.engine.comms import COMMS
 from numba_ep.engine.errands import leave
 from numba_ep.engine.requests import release, return_free_requests
 from numba_ep.errors import call, fail_call, problem
+from numba_ep.jit.callers import first_caller, may_touch, step_aside, this_caller
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import load_acquire, load_relaxed, store_relaxed, zero_bytes
-from numba_ep.jit.records import NULL
-from numba_ep.jit.system import free
+from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_relaxed, zero_bytes
+from numba_ep.jit.records import NULL, Atomic32
+from numba_ep.jit.system import MILLISECOND, fence_all_threads, free, futex_wait, now
 from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import PROCESS, Endpoint, Team
 from numba_ep.state.inboxes import Inbox
-from numba_ep.state.locks import await_zero, lock, unlock
-from numba_ep.state.pools import CAPACITY, expire, find, give_back, new_pool, record_at, take
+from numba_ep.state.locks import lock, unlock
+from numba_ep.state.pools import (
+    CAPACITY,
+    expire,
+    find,
+    give_back,
+    new_pool,
+    record_at,
+    retire,
+    revive,
+    take,
+)
 from numba_ep.state.requests import REQUESTS, Request
 from numba_ep.supervision.failure import FREED, fail_team
 
@@ -60,7 +71,7 @@ def open_team(team: Team, first: int, inboxes: Inbox, spins: int) -> None:
 
 @native(nogil=True)
 def stop_team(team: Team) -> None:
-    """Take a team out of the sweep, make its handles null, and release any thread that waits."""
+    """Take a team out of the sweep, and end the waits in it."""
     lock(PROCESS.lock)
     if PROCESS.teams == team:
         PROCESS.teams = team.next
@@ -72,12 +83,43 @@ def stop_team(team: Team) -> None:
     unlock(PROCESS.lock)
     fail_team(team, FREED)
     expire(team)
+
+
+@native(nogil=True)
+def expire_handles(team: Team) -> int:
+    """Make the handles of a stopped team's requests and communicators null. Count the latter."""
+    first, end = team.endpoints.address, team.endpoints[team.count].address
+    for index in range(1, load_acquire(REQUESTS.used) + 1):
+        request = Request(record_at(REQUESTS, Request.SIZE, index).address)
+        endpoint = request.endpoint
+        if first <= endpoint.address < end and request.word > 0:
+            lock(endpoint.lock)
+            if request.endpoint == endpoint and request.word > 0:
+                expire(request)
+                revive(request)  # it lives on, under a handle that nobody has
+            unlock(endpoint.lock)
+    count = 0
     for index in range(1, load_acquire(COMMS.used) + 1):
         comm = Comm(record_at(COMMS, Comm.SIZE, index).address)
-        if comm.team == team and comm.word > 0:
-            expire(comm)
-            await_zero(comm.collectives.in_use)  # a user's operation can take any time
-    await_zero(team.lingering)
+        if comm.team == team:
+            count += retire(comm)
+    return count
+
+
+@native(nogil=True)
+def await_calls(team: Team) -> None:
+    """Wait for the end of each other thread's present call, unless that cannot touch a team.
+
+    A later call sees all that this thread has stored, and so which handles are null.
+    """
+    step_aside()  # as another thread may be freeing another team
+    fence_all_threads()  # pairs with `begin_call`
+    own, caller = this_caller(), first_caller()
+    while caller:
+        seen, start = load_relaxed(caller.state), now()
+        while caller != own and may_touch(caller, seen, team.address):
+            futex_wait(stack(Atomic32), 0, min((now() - start) // 8, MILLISECOND))
+        caller = caller.next
 
 
 @native

@@ -11,41 +11,31 @@ makes the condition true calls `wake`. An exception from `pause` means that the 
 from __future__ import annotations
 
 from numba_ep.engine import network
-from numba_ep.engine.comms import COMMS, find_comm
 from numba_ep.engine.copying import has_chunks, help_to_copy
-from numba_ep.engine.progress import needs_polling, serve, serve_fully, sweep
+from numba_ep.engine.library import is_attended, poke_if_due
+from numba_ep.engine.progress import serve, serve_fully, sweep
+from numba_ep.engine.sleeping import REVIEW_EVERY, Waiter, sleep, submit
 from numba_ep.errors import Site
+from numba_ep.jit.callers import confine, this_caller
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import (
-    exchange,
-    fetch_add,
-    load_acquire,
-    load_relaxed,
-    relax,
-    stack,
-    store_relaxed,
-)
-from numba_ep.jit.records import Record
+from numba_ep.jit.primitives import load_acquire, load_relaxed, relax, stack, store_relaxed
 from numba_ep.jit.system import (
     MICROSECOND,
     MILLISECOND,
-    SECOND,
     drop_gil,
-    futex_wait,
     holds_gil,
     now,
     take_gil,
     thread_id,
     yield_core,
 )
-from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import PROCESS, Endpoint
-from numba_ep.state.pools import SHORT_MASK, find_short
 from numba_ep.state.requests import ACTIVE, Request
-from numba_ep.supervision.crews import current_crew, heed_crew, run_signal_handlers
-from numba_ep.supervision.diagnosis import REVIEW_SECONDS, check_in, raise_verdict
+from numba_ep.supervision.crews import heed_crew, run_signal_handlers
+from numba_ep.supervision.diagnosis import raise_verdict
 from numba_ep.supervision.failure import STUCK, check_team, fail_team, raise_failure
 
+__all__ = ["SPINS", "SPINS_PER_RELAX", "Waiter", "linger", "pause", "poll", "wait_for"]
 #: An endpoint's `spins` where each has a core: a few round trips between distant cores.
 SPINS = 1000
 SPINS_PER_RELAX = 8
@@ -53,73 +43,17 @@ _YIELD_AFTER = 20 * MICROSECOND
 _SLEEP_AFTER = 2 * MILLISECOND
 #: Where cores are short, siblings get to run soon, so there is less hurry to do their work.
 _CROWDED_SWEEP_AFTER = 300 * MICROSECOND
-_LONGEST_SLEEP = 50 * MILLISECOND
-_LONGEST_POLLING_SLEEP = 2 * MILLISECOND
-_REVIEW_EVERY = int(REVIEW_SECONDS * SECOND)
+#: A shorter wait does not hold up the program's mpi4py traffic noticeably.
+_POKE_AFTER = 200 * MICROSECOND
 _POLLS_PER_SWEEP = 64
 _BURST, _LONGEST_SLIP = 4, 32
 
 
-class Waiter(Record):
-    """The state of one wait. It starts zeroed."""
-
-    spins: int
-    #: When it stopped spinning, if it has made no progress since.
-    since: int
-    #: When it first stopped spinning, which the timeout counts from.
-    began: int
-    #: For a probe, which has no request to show in a report: its context plus 1, and its match.
-    context: int
-    match: int
-    checked_in_at: int
-    #: Set if something outside the endpoint's team can end it, so that it is never a deadlock.
-    is_open: int
-
-
 @native
 def _check_signals(moment: int) -> None:
-    if thread_id() == PROCESS.main_thread and moment - PROCESS.signals_checked_at > _REVIEW_EVERY:
+    if thread_id() == PROCESS.main_thread and moment - PROCESS.signals_checked_at > REVIEW_EVERY:
         PROCESS.signals_checked_at = moment
         run_signal_handlers()
-
-
-@native
-def _context_of(site: Site) -> int:
-    """Return the context of a site that is a communicator, or -1."""
-    comm = find_comm(find_short(COMMS, Comm.SIZE, site.word & SHORT_MASK))
-    return comm.id if comm.address == site.address else -1
-
-
-@native
-def _show_blocked(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
-    """Show a long wait to reports, and check in with `diagnosis` now and then."""
-    blocked = endpoint.blocked
-    blocked.seen_at = moment
-    blocked.call = site.call
-    blocked.rank = site.rank
-    blocked.context = _context_of(site)
-    blocked.probes = waiter.context
-    blocked.match = waiter.match
-    team = endpoint.team
-    late = team.timeout != 0 and moment - waiter.began > team.timeout
-    due = moment - max(waiter.checked_in_at, waiter.since) > _REVIEW_EVERY
-    if team.processes and (late or due):
-        waiter.checked_in_at = moment
-        since = 0 if waiter.is_open else waiter.since
-        check_in(endpoint.address, current_crew().address, since, late)
-
-
-@native
-def _longest_sleep(waiter: Waiter, endpoint: Endpoint, moment: int) -> int:
-    """Nothing wakes us for room in an inbox, or for MPI traffic, for which one waiter polls."""
-    if load_relaxed(endpoint.backlog):
-        return _LONGEST_POLLING_SLEEP
-    vacant = moment - load_relaxed(PROCESS.polled_at) > 2 * _LONGEST_POLLING_SLEEP
-    if needs_polling(endpoint.team) and (vacant or load_relaxed(PROCESS.poller) == waiter.address):
-        store_relaxed(PROCESS.poller, waiter.address)
-        store_relaxed(PROCESS.polled_at, moment)
-        return _LONGEST_POLLING_SLEEP
-    return _LONGEST_SLEEP
 
 
 @native
@@ -139,17 +73,19 @@ def _patience(endpoint: Endpoint, nanoseconds: int, factor: int) -> int:
 
 @native
 def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
-    waited = moment - waiter.since
+    waited, caller = moment - waiter.since, this_caller()
+    confine(caller, endpoint.team.address)
     helped = (endpoint.spins or waited > _CROWDED_SWEEP_AFTER) and _sweep_if_due(moment)
+    if moment - waiter.began > _POKE_AFTER:
+        poke_if_due(endpoint.team, moment)
     _check_signals(moment)
     heed_crew(endpoint.team, site)
     if waited > _SLEEP_AFTER:
-        _show_blocked(waiter, endpoint, site, moment)
-    if waited < _patience(endpoint, _SLEEP_AFTER, 10) or helped:
+        submit(caller, waiter, endpoint, site, moment)
+    if waited < _patience(endpoint, _SLEEP_AFTER, 10) or helped or is_attended(moment):
         yield_core()
-    elif exchange(endpoint.inbox.asleep, 1):  # else the caller looks again, now that it is set
-        nap = min(waited // 8, _longest_sleep(waiter, endpoint, moment))
-        futex_wait(endpoint.inbox.asleep, 1, nap)
+    else:
+        sleep(caller, endpoint, waited, moment)
 
 
 @native
@@ -159,14 +95,12 @@ def _without_gil(
     """Run the slow part of a wait. Any exception in it ends the team."""
     team = endpoint.team
     outcome = stack(Outcome)
-    fetch_add(team.lingering, 1)
     thread = drop_gil() if holds_gil() else 0
     succeeded = attempt(outcome, function, waiter, endpoint, site, moment)
     if not succeeded and team.processes:  # the library's own requests belong to no real team
         fail_team(team, endpoint.id)
     if thread:
         take_gil(thread)
-    fetch_add(team.lingering, -1)
     if not succeeded:
         rethrow(outcome)
 
@@ -224,6 +158,7 @@ def wait_for(request: Request, site: Site) -> None:
 @native
 def _attend(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
     _sweep_if_due(moment)
+    poke_if_due(endpoint.team, moment)
     _check_signals(moment)
     heed_crew(endpoint.team, site)
     yield_core()

@@ -16,6 +16,7 @@ import numpy as np
 from numba.core import types
 
 from numba_ep.jit.build import compiling
+from numba_ep.jit.callers import begin_call, end_call, this_caller
 from numba_ep.jit.cpython import (
     BUILTINS,
     PyObject,
@@ -325,10 +326,13 @@ def follow(plan: Plan, objects: Int64s) -> int:
         if plan.nogil and (frame.is_large or not plan.brief):
             thread = drop_gil()
             store_relaxed(BRIDGE.baton, 0)
+        caller = this_caller()
+        state = begin_call(caller)
         ok = attempt(
             frame, plan.slot[0],
             w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11],
         )  # fmt: skip
+        end_call(caller, state)
         if thread:
             _return_to_python(thread)
     for i in range(frame.used):

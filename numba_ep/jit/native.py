@@ -75,6 +75,10 @@ class Native(functools.partial):
     make_builtin: Callable[[Native], Any]
     #: If set before its first use, makes the native that Python and users' code call in its place.
     make_stand_in: Callable[[Native], Any] | None = None
+    #: Set by `callers`: emits the start of a call from a user's code, and returns what emits its
+    #: end; and the native that this needs.
+    emit_begin: Callable[[Any, Any], Callable[[], None]]
+    prerequisite: Native
     _code = 0
 
     def __new__(cls, function: Any, **options: Any) -> Native:
@@ -153,6 +157,7 @@ class Native(functools.partial):
         """Fill the slot, and return the address in it: that of the code, or of its stand-in."""
         if not self.slot.value:
             with build.compiling():
+                Native.prerequisite.own_address()
                 callee = self.make_stand_in(self) if self.make_stand_in else self
                 self.slot.value = callee.own_address()
         return self.slot.value
@@ -186,9 +191,12 @@ class Native(functools.partial):
     def emit(self, context: Any, builder: Any, *values: Any, after: Any = lambda: None) -> Any:
         """Emit a call with values of the declared types, then `after`, then any exception."""
         callee, sig = self.emit_address(context, builder), self.signature
+        is_users = not isinstance(context.active_code_library, build.Lowered)
+        emit_end = Native.emit_begin(context, builder) if is_users else lambda: None
         status, result = _emit_plain_call(
             context, builder, callee, sig.return_type, sig.args, values
         )
+        emit_end()
         after()
         with cgutils.if_unlikely(builder, cgutils.true_bit if self.raises else status.is_error):
             context.call_conv.return_status_propagate(builder, status)

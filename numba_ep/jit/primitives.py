@@ -122,6 +122,12 @@ def light_fence(context: Any, builder: Any, kinds: Any) -> None:
 
 
 @primitive(types.none)
+def compiler_fence(context: Any, builder: Any, kinds: Any) -> None:
+    """Keep the compiler from moving any access past this point. It costs no instruction."""
+    builder.fence("seq_cst", "singlethread")
+
+
+@primitive(types.none)
 def relax(context: Any, builder: Any, kinds: Any) -> None:
     """Tell the processor that this is a spin loop."""
     hint = {"x86_64": "pause", "aarch64": "yield"}.get(platform.machine(), "")

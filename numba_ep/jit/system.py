@@ -13,10 +13,12 @@ from numba_ep.jit.native import native
 from numba_ep.jit.primitives import c_function, fetch_add, stack, zero_bytes
 from numba_ep.jit.records import Atomic, Atomic32, Record
 
-_FUTEX_CALLS = {"x86_64": 202, "aarch64": 98}
-if sys.platform != "linux" or platform.machine() not in _FUTEX_CALLS:
+#: The numbers of futex, gettid and membarrier.
+_SYSTEM_CALLS = {"x86_64": (202, 186, 324), "aarch64": (98, 178, 283)}
+if sys.platform != "linux" or platform.machine() not in _SYSTEM_CALLS:
     raise ImportError("numba_ep runs on Linux, on x86-64 and AArch64")
-_FUTEX = _FUTEX_CALLS[platform.machine()]
+_FUTEX, _GETTID, _MEMBARRIER = _SYSTEM_CALLS[platform.machine()]
+_MEMBARRIER_PRIVATE, _MEMBARRIER_REGISTER = 8, 16
 _FUTEX_WAIT, _FUTEX_WAKE = 0, 1  # not the private forms, as other processes wake us too
 _MONOTONIC = time.CLOCK_MONOTONIC
 MICROSECOND, MILLISECOND, SECOND = 10**3, 10**6, 10**9
@@ -34,7 +36,11 @@ yield_core = c_function("sched_yield")
 thread_id = c_function("pthread_self", wide=True)
 get_thread_value = c_function("pthread_getspecific", wide=True)
 set_thread_value = c_function("pthread_setspecific")
-holds_gil = c_function("PyGILState_Check")
+_own_state = c_function("PyGILState_GetThisThreadState", wide=True)
+_running_state = c_function(
+    "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet",
+    wide=True,
+)
 drop_gil = c_function("PyEval_SaveThread", wide=True)
 take_gil = c_function("PyEval_RestoreThread")
 release_meminfo = c_function("MemInfo_release", _Runtime())
@@ -65,6 +71,26 @@ class MemInfo(Record):
 class _Time(Record):
     seconds: int
     nanoseconds: int
+
+
+@native(inline=True)
+def holds_gil() -> bool:
+    """As `PyGILState_Check`, which says yes to all threads once a subinterpreter has existed."""
+    state = _running_state()
+    return state != 0 and state == _own_state()
+
+
+@native(inline=True)
+def task_id() -> int:
+    """Return Linux's number for this thread."""
+    return _syscall(_GETTID)
+
+
+@native
+def fence_all_threads() -> None:
+    """Make every thread of the process run a full fence, so that they need none themselves."""
+    _syscall(_MEMBARRIER, _MEMBARRIER_REGISTER, 0, 0)
+    _syscall(_MEMBARRIER, _MEMBARRIER_PRIVATE, 0, 0)
 
 
 @native

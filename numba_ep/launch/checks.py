@@ -93,7 +93,12 @@ def check_binding(count: int | None) -> None:
     if count is None and not any(_number(variable) for _, variable in _LAUNCHERS.values()):
         return  # no launcher bound the process, so the user did
     if problem := _narrow_binding(count):
-        level, frame = 1, sys._getframe()
-        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(f"numba_ep: {problem}", RuntimeWarning, stacklevel=level)
+        warn(problem)
+
+
+def warn(problem: str) -> None:
+    """Give a `RuntimeWarning` that points at the user's line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(f"numba_ep: {problem}", RuntimeWarning, stacklevel=level)

@@ -17,9 +17,9 @@ from numba_ep import errors
 from numba_ep.launch.ending import end_job, original
 from numba_ep.launch.threads import RankThread, Threads
 from numba_ep.state.endpoints import Team
-from numba_ep.supervision import diagnosis
 from numba_ep.supervision.crews import Crew, Shift, set_shift
 from numba_ep.supervision.failure import CALLER, fail_team
+from numba_ep.supervision.standstill import RUNNING, Run
 
 #: How long Ctrl-C waits for endpoints that compute, before it leaves them behind.
 _PATIENCE_SECONDS = 0.3
@@ -41,7 +41,7 @@ class _Running:
     def __init__(self, runner: Runner, work: Callable[[int], Any]) -> None:
         self.team, self.shifts, self.crew = runner.team, runner.shifts, runner.crew
         self.work, count = work, len(runner.shifts)
-        self.run = diagnosis.Run(set(range(count)))
+        self.run = Run(set(range(count)), runner.threads.idents)
         self.legacy: Any = None
         self.results: list[Any] = [None] * count
         self.failures: list[BaseException] = []
@@ -60,7 +60,7 @@ class _Running:
     def leave(self, index: int) -> None:
         self.run.live.discard(index)
         if not self.run.live and self._duties.pop(_END, False):
-            del diagnosis.RUNNING[self.team], self.work
+            del RUNNING[self.team], self.work
             self.requests.put(None)
 
     def endpoint(self, thread: RankThread) -> None:
@@ -130,7 +130,7 @@ class Runner:
         if not self.shifts:
             return []
         running, threads = _Running(self, work), self.threads
-        if diagnosis.RUNNING.setdefault(self.team, running.run) is not running.run:
+        if RUNNING.setdefault(self.team, running.run) is not running.run:
             raise errors.Exception(
                 MPI.ERR_OTHER, "Team.run: the team's endpoints are running already"
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from types import TracebackType
@@ -14,9 +15,9 @@ from numba.extending import overload
 from numba_ep import errors
 from numba_ep.buffers.datatypes import load_datatypes
 from numba_ep.communicators.lifetime import check_all_comms, drop_all_comms, make_first_comms
-from numba_ep.engine import background
+from numba_ep.engine import background, library
 from numba_ep.engine.current import require_current, take_endpoint, team_length
-from numba_ep.engine.teams import close_team, stop_team
+from numba_ep.engine.teams import await_calls, close_team, expire_handles, stop_team
 from numba_ep.interface.comm import Intracomm
 from numba_ep.jit import sequences
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
@@ -26,10 +27,14 @@ from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import Runner
 from numba_ep.launch.wiring import Wiring
 from numba_ep.sharing import launching
-from numba_ep.supervision import census, crews, diagnosis
-from numba_ep.supervision.failure import CALLER, ENDED, fail_team
+from numba_ep.state.endpoints import Team as TeamRecord
+from numba_ep.supervision import crews, diagnosis
+from numba_ep.supervision.failure import CALLER, ENDED, FREED, fail_team
+from numba_ep.supervision.leftovers import describe_leftovers
+from numba_ep.supervision.standstill import RUNNING
+from numba_ep.supervision.waits import is_called_from_wait
 from numba_ep.tracing import spools, stand_ins
-from numba_ep.windows.release import drop_all_windows
+from numba_ep.windows.release import drop_all_windows, expire_windows
 
 _FREE = errors.call("Team.Free")
 #: The teams that have not been freed, by handle, oldest first.
@@ -84,7 +89,10 @@ class Team(Handle):
         wiring = _wirings[self._word]
         team = wiring.team
         failed = team.failed.value
-        if team in diagnosis.RUNNING and not failed:
+        if is_called_from_wait(team):  # by a signal handler; the rest has to follow that wait
+            fail_team(team, FREED)
+            return
+        if team in RUNNING and not failed:
             raise errors.Exception(MPI.ERR_OTHER, "Team.Free: the team's endpoints are running")
         if not failed:
             try:
@@ -99,11 +107,12 @@ class Team(Handle):
         if failed and team.processes > 1:  # the job is ending, and nobody else would take part
             end_job(errors.exception(ENDED, _FREE, -1, failed - 1))
             return
-        if team in diagnosis.RUNNING:  # Ctrl-C has left threads behind, which use it
+        if team in RUNNING:  # Ctrl-C has left threads behind, which use it
             return
         _runners.pop(self._word).threads.stop()
+        leftovers = None if failed else describe_leftovers(team)
         stop_team(team)
-        census.let_calls_end()
+        _shut_out_calls(team)
         spools.close_tracks(team)
         diagnosis.forget(team)
         drop_all_windows(team)
@@ -112,6 +121,17 @@ class Team(Handle):
         launching.forget_team(self._word)
         close_team(team)
         wiring.close()
+        if leftovers:
+            checks.warn(leftovers)
+
+
+def _shut_out_calls(team: TeamRecord) -> None:
+    """Make all handles of a stopped team null, and wait for the calls that have found them."""
+    for attempt in itertools.count():  # such a call may give out new ones
+        found = expire_handles(team) + expire_windows(team)
+        await_calls(team)
+        if attempt and not found:
+            return
 
 
 def _abandon_if(error: BaseException | None, wiring: Wiring) -> None:
@@ -128,7 +148,7 @@ def _free_remaining() -> None:
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for word, wiring in list(_wirings.items()):
         if not MPI.Is_finalized():
-            if wiring.team in diagnosis.RUNNING:
+            if wiring.team in RUNNING:
                 error = error or errors.Exception(MPI.ERR_OTHER, "Python exits during Team.run")
             wrap(Team, word).__exit__(None, error, None)
 
@@ -157,7 +177,7 @@ def create_endpoints(
         count: How many this process gets; by default its share of the cores that it may use.
         parent: One of mpi4py's intracommunicators; by default `MPI.COMM_WORLD`.
         progress_thread: Whether a thread moves messages while all endpoints compute. By default
-            one starts when a window needs it.
+            a team of several processes has one that seldom looks, unless a window needs more.
         timeout: The seconds after which a blocked call raises `DeadlockError`; by default never.
     """
     parent = MPI.COMM_WORLD if parent is None else getattr(parent, "_library", None) or parent
@@ -186,8 +206,10 @@ def create_endpoints(
     crews.count_interrupts()
     make_first_comms(wiring.team)
     spools.open_tracks(wiring.team, parent)
-    if wiring.team.progress_thread > 0:
-        background.demand(wiring)
+    library.allow_pokes()
+    wish = wiring.team.progress_thread
+    if wish > 0 or (wish < 0 and wiring.team.processes > 1 and wiring.team.count):
+        background.demand(wiring, is_lazy=wish < 0)
     return wrap(Team, wiring.team.word)
 
 

@@ -17,6 +17,7 @@ from numba_ep.launch import identity, streams
 from numba_ep.launch.identity import Rank, here
 from numba_ep.launch.placement import usable_cores
 from numba_ep.state.endpoints import Team
+from numba_ep.supervision.threads import OwnThread
 
 _LEAST_STACK = 8 << 20
 #: Stands for an unlimited stack, for which the C library would give a thread 2 MiB.
@@ -41,10 +42,8 @@ class Legacy:
         self.seeds: list[bytes] = []
 
 
-class RankThread(threading.Thread):
+class RankThread(OwnThread):
     """Runs the jobs that are put in `jobs`, until it gets None."""
-
-    is_ours = True
 
     def __init__(self, team: Team, index: int, cores: frozenset[int]) -> None:
         super().__init__(name=f"endpoint {index}", daemon=True)
@@ -109,6 +108,7 @@ class Threads:
     def __init__(self, team: Team) -> None:
         self._team = team
         self.all: list[RankThread] = []
+        self.idents: list[int] = []
         self._process = 0
         self._is_seeded = False
 
@@ -116,6 +116,7 @@ class Threads:
         """Start those that do not run yet, which after a fork is all."""
         if self._process != os.getpid():
             self._process, self.all, self._is_seeded = os.getpid(), [], False
+            self.idents.clear()
         if len(self.all) == self._team.count:
             return
         cores = usable_cores()
@@ -128,6 +129,7 @@ class Threads:
                     thread = RankThread(self._team, index, cores)
                     thread.start()
                     self.all.append(thread)
+                    self.idents.append(thread.ident or 0)
                     identity.RANKS[thread.rank.comm] = thread.rank
             finally:
                 threading.stack_size(usual)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
 from collections.abc import Callable
 
-
-class _Timer(threading.Thread):
-    is_ours = True
+from numba_ep.supervision.threads import OwnThread
 
 
 def later(seconds: float, action: Callable[[], None]) -> None:
@@ -20,4 +17,4 @@ def later(seconds: float, action: Callable[[], None]) -> None:
         action()
 
     with contextlib.suppress(RuntimeError):  # no thread starts once Python is exiting
-        _Timer(target=wait_and_act, name="numba_ep timer", daemon=True).start()
+        OwnThread(target=wait_and_act, name="numba_ep timer", daemon=True).start()

@@ -30,7 +30,6 @@ PASSTHROUGH.team, PASSTHROUGH.inbox = (
     singleton(Inbox, "library_inbox"),
 )
 PASSTHROUGH.spins = SPINS
-PASSTHROUGH.team.pokes.value = 1  # which keeps the sleeps of its waits short
 _WRAP = errors.call("Comm")
 _CLASSES = {MPI.UNDEFINED: MPI.Intracomm, MPI.CART: MPI.Cartcomm, MPI.GRAPH: MPI.Graphcomm,
             MPI.DIST_GRAPH: MPI.Distgraphcomm}  # fmt: skip

@@ -20,6 +20,7 @@ from numba_ep.buffers.datatypes import LIBRARY_TYPES
 from numba_ep.buffers.spans import Span, hold, let_go, owner_of, pack, set_part, unpack
 from numba_ep.engine.requests import new_request, pop, push, release, set_problem
 from numba_ep.errors import LIBRARY_ERROR, Site, check_mpi, fail, problem
+from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import call_native, function_address, native
 from numba_ep.jit.primitives import stack, store_relaxed, zero_bytes
 from numba_ep.jit.records import INLINE, Int32s, Int64s, Record
@@ -72,6 +73,8 @@ def begin(invocation: Invocation, site: Site, call: int) -> None:
     invocation.call = call
     invocation.rank = site.rank
     invocation.function = function_of(invocation)
+    if not call & HELD:
+        step_aside()
 
 
 @native(inline=True)
@@ -178,6 +181,8 @@ def _drive(request: Request, action: int) -> int:
     code = 0
     if action == POLL or action == BLOCK:
         flag[0] = True
+        if action == BLOCK:
+            step_aside()
         code = _wait(handle, status) if action == BLOCK else _test(handle, flag, status)
         request.mpi = handle[0]
         if code:

@@ -45,19 +45,6 @@ class CopyJob(Record):
     chunk: int
 
 
-class Blocked(Record):
-    """What an endpoint last showed of a long wait. It is stale unless `seen_at` is recent."""
-
-    seen_at: int
-    call: int
-    rank: int
-    #: The context of the call's communicator, or -1.
-    context: int
-    #: Whether it is a probe, and for what.
-    probes: int
-    match: int
-
-
 class Endpoint(Record):
     """One rank of a team, in this process."""
 
@@ -109,7 +96,9 @@ class Endpoint(Record):
     slots: int
     envelopes_sent: int
     envelopes_received: int
-    blocked: Annotated[Blocked, INLINE]
+    #: For the lazy progress thread: a number that any service changes, and when it last did.
+    footprint: int
+    served_at: int
     routes: Annotated[requests.Queue, Inline(ROUTES)]
     #: The bytes sent over the network on each route since the receiver last answered.
     unanswered: Annotated[Int64s, Inline(ROUTES)]
@@ -145,16 +134,16 @@ class Team(Site):
     lane_count: int
     #: The MPI communicator of the team's processes, for the layers above; 0 with one process.
     parent: int
-    #: While it is not 0, waits call the MPI library, which one-sided operations need.
+    #: While it is not 0, every sweep calls the MPI library, which one-sided operations need.
     pokes: Atomic
     #: Nanoseconds after which a blocked call raises, or 0.
     timeout: int
-    #: Whether the user wants the progress thread; -1 leaves that to the windows.
+    #: Whether the user wants the progress thread; -1 for a lazy one, if it has other processes.
     progress_thread: int
     #: Set while the team is freed: messages that nothing matches are thrown away.
     closing: int
-    #: The number of threads that are in the slow part of a wait.
-    lingering: Atomic
+    #: Whether `toint` has given out one of its handles, which a thread of C code could then use.
+    is_exported: int
     #: The number of errands that threads have taken on and not finished.
     errands: Atomic
     next: Team
@@ -172,9 +161,8 @@ class Process(Record):
     lock: Atomic
     teams: Team
     swept_at: Atomic
-    #: The waiter that polls the MPI library for all, and when it last did.
-    poller: Atomic
-    polled_at: Atomic
+    #: How many sweeps of all endpoints have ended.
+    sweeps: Atomic
     main_thread: int
     signals_checked_at: int
     #: The key under which each thread keeps the handle of its current endpoint.

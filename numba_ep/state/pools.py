@@ -10,7 +10,7 @@ from typing import Annotated
 
 from numba_ep.errors import Site
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import load_acquire, store_release
+from numba_ep.jit.primitives import compare_exchange, load_acquire, store_release
 from numba_ep.jit.records import NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import try_allocate_zeroed
 from numba_ep.state.locks import lock, unlock
@@ -75,6 +75,13 @@ def revive(record: Site) -> None:
 def expire(record: Site) -> None:
     """Make every copy of a record's handle null."""
     record.word = -record.word
+
+
+@native(inline=True)
+def retire(record: Site) -> bool:
+    """As `expire`, where another thread may be freeing the record. Return whether it was live."""
+    word = record.word
+    return word > 0 and compare_exchange(Atomic(record.address), word, -word)
 
 
 @native

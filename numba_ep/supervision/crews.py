@@ -10,6 +10,7 @@ from typing import Annotated
 
 from numba_ep.errors import Site, fail
 from numba_ep.jit.callbacks import callback
+from numba_ep.jit.callers import this_caller
 from numba_ep.jit.native import Outcome, c_entry, native
 from numba_ep.jit.primitives import (
     c_function,
@@ -18,6 +19,7 @@ from numba_ep.jit.primitives import (
     fetch_add,
     load_relaxed,
     stack,
+    store_release,
 )
 from numba_ep.jit.records import NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import get_thread_value, set_thread_value, thread_id
@@ -93,6 +95,9 @@ def current_crew() -> Crew:
 def set_shift(shift: Shift) -> None:
     """Say which shift this thread works, if any."""
     set_thread_value(PROCESS.shift_key, shift)
+    caller, is_chunk = this_caller(), shift.address != 0 and shift.crew.chunks != 0
+    caller.has_served |= is_chunk
+    store_release(caller.on_duty, is_chunk)  # pairs with the load in `sight_callers`
 
 
 @native
@@ -133,8 +138,10 @@ def run_signal_handlers() -> int:
 @native
 def heed_interrupts() -> int:
     """Before a loop, act on any Ctrl-C that its waits would not see. Return the count."""
-    count = load_relaxed(_INTERRUPTS.count)
-    if thread_id() == PROCESS.main_thread and count != _INTERRUPTS.heeded:
+    count, is_main = load_relaxed(_INTERRUPTS.count), thread_id() == PROCESS.main_thread
+    if is_main:
+        count_interrupts()  # again, as a notebook sets the handler anew for each cell
+    if is_main and count != _INTERRUPTS.heeded:
         _INTERRUPTS.heeded = count
         run_signal_handlers()
     return count

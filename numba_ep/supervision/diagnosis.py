@@ -1,69 +1,31 @@
-"""Tells a deadlock from a slow sibling, and names its cause. It runs in Python.
+"""Decides what a standstill means, and ends the teams that are proven stuck. It runs in Python.
 
-Each long wait checks in regularly. Waits are stuck for good if no other thread can act on their
-teams, and if each of them kept finding that it cannot go on while no message moved.
+One of the waiting threads calls `review` now and then. Where a thread or a signal handler exists
+that might yet end the waits, the report is printed once, and they go on.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numba
 from mpi4py import MPI
 
 from numba_ep import errors
 from numba_ep.jit.callbacks import callback
-from numba_ep.state.endpoints import Endpoint, Team, endpoints_of
-from numba_ep.supervision import census, reports
-from numba_ep.supervision.crews import Crew
+from numba_ep.state.endpoints import Team
+from numba_ep.supervision import reports
 from numba_ep.supervision.failure import STUCK, fail_team
 from numba_ep.supervision.rounds import Rounds
+from numba_ep.supervision.standstill import Standstill
+from numba_ep.supervision.waits import Survey
 
-#: How often a wait checks in, and how often a team is looked at.
-REVIEW_SECONDS = 0.1
-_STALE_SECONDS = 0.5
-_CHECKS_NEEDED = 3
+#: How long a standstill that is no proof lasts before it is printed.
+_SUSPICION_SECONDS = 2.0
+_MOST_HELPERS_NAMED = 3
 _DEADLOCK = "deadlock, as no endpoint can go on"
-
-
-@dataclass
-class Run:
-    """One call of `Team.run`."""
-
-    #: The indices of the endpoints that have not returned.
-    live: set[int]
-    #: The threads from before it, which have no endpoint of it.
-    elders: list[threading.Thread] = field(default_factory=threading.enumerate)
-    #: The thread that called it, once that only waits.
-    caller: int = 0
-
-
-class _Loop(NamedTuple):
-    address: int
-    launcher: int
-    threads: int
-    iterations: int
-    chunks: int
-    started: int
-    finished: int
-
-
-class _Wait(NamedTuple):
-    team: Team
-    endpoint: int
-    #: When it last made progress, which identifies it.
-    since: int
-    loop: _Loop | None
-    task: int
-
-
-class _CheckIn(NamedTuple):
-    wait: _Wait
-    number: int
-    moment: float
 
 
 @dataclass
@@ -71,213 +33,125 @@ class _Watch:
     """What is known of one team."""
 
     rounds: Rounds | None
-    #: The daemon threads from before it, which have no endpoint while a loop is over all.
-    elders: list[threading.Thread]
-    reviewed_at: float = 0.0
-    #: The waits and the activity that have stayed the same, and the check-ins when they began to.
-    sight: object = None
-    checks: dict[int, int] = field(default_factory=dict)
     verdict: str = ""
+    is_suspected: bool = False
 
 
-#: The teams that are in `run`.
-RUNNING: dict[Team, Run] = {}
 _watches: dict[Team, _Watch] = {}
-_check_ins: dict[int, _CheckIn] = {}
-#: Held to look at teams, so that none is freed meanwhile.
-_guard = threading.Lock()
+_standstill = Standstill()
+#: Held to look at teams, so that none is freed meanwhile. A finalizer may need it again.
+_guard = threading.RLock()
 
 
 def watch(team: Team, rounds: Rounds | None) -> None:
-    """Begin to watch a new team. It has `rounds` if its waits may talk to other processes."""
-    usable = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-    daemons = [thread for thread in threading.enumerate() if thread.daemon]
-    _watches[team] = _Watch(rounds if usable else None, daemons)
+    """Begin to watch a new team. It has `rounds` if it has several processes."""
+    usable = MPI.Query_thread() == MPI.THREAD_MULTIPLE  # as any thread may be the one to review
+    with _guard:
+        _watches[team] = _Watch(rounds if usable else None)
 
 
 def forget(team: Team) -> None:
     """Drop what is known of a team that has stopped."""
     with _guard:
         del _watches[team]
-        for thread, check_in in _check_ins.copy().items():
-            if check_in.wait.team == team:
-                _check_ins.pop(thread, None)
 
 
-def _current_waits() -> dict[int, _Wait]:
-    oldest = time.monotonic() - _STALE_SECONDS
-    return {thread: each.wait for thread, each in _check_ins.copy().items() if each.moment > oldest}
-
-
-def _free_endpoints(team: Team, waits: dict[int, _Wait]) -> set[int]:
-    return set(range(team.count)) - {wait.endpoint for wait in waits.values() if wait.team == team}
-
-
-def _loop_of(team: Team, waits: dict[int, _Wait]) -> _Loop | None:
-    return next((wait.loop for wait in waits.values() if wait.team == team and wait.loop), None)
-
-
-def _outsiders(team: Team, waits: dict[int, _Wait]) -> set[int | None]:
-    """Return the threads that cannot be driving a team's free endpoints."""
-    run, loop = RUNNING.get(team), _loop_of(team, waits)
-    is_covered = loop and loop.iterations >= team.count
-    threads = run.elders if run else _watches[team].elders if is_covered else []
-    return {thread.ident for thread in threads if thread.is_alive()}
-
-
-def _nobody_can_help(teams: set[Team], waits: dict[int, _Wait]) -> bool:
-    """Tell whether no thread is left that could act for these teams' free endpoints."""
-    loops = [wait.loop for wait in waits.values() if wait.loop]
-    if any(loop.started - loop.finished != loops.count(loop) for loop in loops):
-        return False
-    threads = census.take()
-    callers = {run.caller for run in RUNNING.copy().values()}
-    busy = threads.busy - waits.keys() - {loop.launcher for loop in loops} - callers
-    outsiders = set.intersection(*(_outsiders(team, waits) for team in teams))
-    if busy - outsiders or (busy and threads.parked - outsiders):
-        return False
-    is_covered = all(team in RUNNING or _loop_of(team, waits) for team in teams)
-    if is_covered and all(loop.started == loop.chunks for loop in loops):
-        return True
-    return census.native_threads_sleep({wait.task for wait in waits.values()})
-
-
-def _circle(team: Team) -> dict[int, _Wait]:
-    """Return the waits that only each other could end, if they include this team's."""
-    waits = _current_waits()
-    if not _free_endpoints(team, waits):
-        return {thread: wait for thread, wait in waits.items() if wait.team == team}
-    teams = {wait.team for wait in waits.values()}
-    if team not in teams or any(other.processes > 1 for other in teams - {team}):
-        return {}
-    open_teams = {other for other in teams if _free_endpoints(other, waits)}
-    return waits if _nobody_can_help(open_teams, waits) else {}
-
-
-def _stuck_waits(team: Team) -> dict[int, _Wait]:
-    """Return the team's circle, once all of its waits have looked again and found nothing."""
-    known, waits = _watches[team], _circle(team)
-    teams = {wait.team for wait in waits.values()}
-    endpoints = [endpoint for each in teams for endpoint in endpoints_of(each)]
-    sight = waits, sum(endpoint.activity for endpoint in endpoints)
-    checks = {thread: _check_ins[thread].number for thread in waits}
-    if sight != known.sight:
-        known.sight, known.checks = sight, checks
-    is_served = any(endpoint.lock.value for endpoint in endpoints)  # which may take long
-    looked = all(checks[thread] >= known.checks[thread] + _CHECKS_NEEDED for thread in waits)
-    return waits if looked and not is_served else {}
-
-
-def _starvation(team: Team, waits: dict[int, _Wait]) -> str | None:
-    """Say why some of a team's endpoints have no thread, if that is so."""
-    free, loop = _free_endpoints(team, waits), _loop_of(team, waits)
-    if not free or team in RUNNING:
-        return None
-    if loop is None:
-        return (
-            f"no thread runs {len(free)} of the {team.count} endpoints of this process. Either "
-            "one thread makes blocking calls for several endpoints, or a prange loop is serial: "
-            "it needs parallel=True, and a body with no assert, raise, try, break or return (move "
-            "those into a function that it calls). Give each endpoint a thread, as team.run does, "
-            "or use nonblocking calls"
-        )
-    problem = f"the prange loop does not run its {team.count} endpoints side by side, as"
-    if loop.iterations < team.count:
-        return f"{problem} it has {loop.iterations} iterations. Loop over prange(len(team))"
-    if loop.threads < team.count:
-        return (
-            f"{problem} it has too few threads ({loop.threads}). Raise NUMBA_NUM_THREADS and "
-            f"numba.set_num_threads to {team.count}, make fewer endpoints, or use team.run"
-        )
-    if loop.started < loop.chunks:
-        return (
-            f"{problem} the {numba.threading_layer()} threading layer gave it too few threads "
-            f"({loop.started - loop.finished}). Do not nest it in another parallel loop, set "
-            "NUMBA_THREADING_LAYER=omp without OMP_THREAD_LIMIT or OMP_DYNAMIC, or use team.run"
-        )
-    return None
-
-
-def _describe(team: Team, free: set[int], otherwise: str) -> list[str]:
-    run = RUNNING.get(team)
-    states = {
-        index: "has returned" if run and index not in run.live else otherwise for index in free
-    }
-    return [reports.describe(each, states.get(each.index)) for each in endpoints_of(team)]
-
-
-def _condemn(teams: list[Team], lines: list[str]) -> None:
+def _condemn(teams: list[Team], verdict: str) -> None:
     for team in teams:
-        _watches[team].verdict = "\n  ".join(lines)
+        _watches[team].verdict = verdict
         fail_team(team, STUCK)
 
 
-def _condemn_stuck(team: Team, waits: dict[int, _Wait], cause: str) -> None:
-    teams = list(dict.fromkeys([team, *(wait.team for wait in waits.values())]))
-    lines = [next(filter(None, (_starvation(each, waits) for each in teams)), cause)]
-    for number, each in enumerate(teams, 1):
-        lines += [f"in team {number} of {len(teams)}:"] if len(teams) > 1 else []
-        lines += _describe(each, _free_endpoints(each, waits), "is in no call of this team")
-    _condemn(teams, lines)
-
-
 def _condemn_late(team: Team, cause: str) -> None:
-    free = {each.index for each in endpoints_of(team) if not reports.is_waiting(each)}
-    _condemn([team], [cause, *_describe(team, free, "is not blocked")])
+    _condemn([team], reports.of_late_team(cause, team, Survey()))
 
 
-def _review_with_others(team: Team, rounds: Rounds) -> None:
-    waits = _stuck_waits(team)
+def _suspect() -> None:
+    """Print the report of a standstill that may yet end, once for a team."""
+    teams, helpers = _standstill.teams, _standstill.helpers
+    is_early = time.monotonic() - _standstill.since < _SUSPICION_SECONDS
+    if is_early or all(_watches[team].is_suspected for team in teams):
+        return
+    for team in teams:
+        _watches[team].is_suspected = True
+    named = [*helpers[:_MOST_HELPERS_NAMED], *["others"] * (len(helpers) > _MOST_HELPERS_NAMED)]
+    helper = " or ".join(named) or "a thread or a signal handler of another process"
+    report = reports.of_standstill("no endpoint can go on", teams, _standstill.survey)
+    doubt = f"this is a deadlock unless {helper} makes a call, so the wait goes on"
+    sys.stderr.write(f"numba_ep: {doubt}: {report}\n")
+    sys.stderr.flush()
+
+
+def _conclude(is_proven: bool, cause: str = _DEADLOCK) -> None:
+    if is_proven:
+        teams = _standstill.teams
+        _condemn(teams, reports.of_standstill(cause, teams, _standstill.survey))
+    else:
+        _suspect()
+
+
+def _listen(team: Team, rounds: Rounds) -> None:
+    """Take in what the other processes of a team have to say."""
     if (process := rounds.alarm()) is not None:
         _condemn_late(team, f"blocked while process {process} gave up waiting")
-    elif rounds.is_open:
-        if rounds.test():
-            _watches[team].sight = None  # what was on its way has arrived only now
-    elif waits and rounds.is_hopeless:
-        rounds.raise_alarm()
+    elif rounds.is_open and rounds.test():
+        _standstill.look_again()  # what was on its way has arrived only now
+
+
+def _confer(team: Team, rounds: Rounds, spanning: dict[Team, Rounds]) -> None:
+    """Act on a standstill with a team's other processes, if no further ones could end it."""
+    within = [each for each, other in spanning.items() if each == team or rounds.includes(other)]
+    waited_in = {each for each in _standstill.teams if each.processes > 1}
+    if not waited_in <= set(within):
+        return
+    if rounds.is_still and rounds.sight == _standstill.sight:
         cause = (
             f"deadlock, as {rounds.left} of the {team.processes} processes left the team, "
             "by Free or by exiting, and no endpoint of the others can go on"
         )
-        _condemn_stuck(team, waits, cause if rounds.left else _DEADLOCK)
-    elif waits:
-        rounds.join(frozenset(waits.items()), is_starved=bool(_starvation(team, waits)))
+        _conclude(rounds.is_hopeless, cause if rounds.left else _DEADLOCK)
+        if rounds.is_hopeless:
+            return
+    rounds.join(_standstill.sight, within, bool(_standstill.helpers), waited_in != {team})
 
 
-def _review(team: Team, is_late: bool) -> None:
-    rounds = _watches[team].rounds
-    if is_late:
-        _condemn_late(team, f"blocked for over the timeout of {team.timeout / 1e9:g} s")
-        if rounds:
-            rounds.raise_alarm()
-    elif rounds:
+def _review(own: Team) -> None:
+    live = {team: known for team, known in _watches.items() if not team.failed.value}
+    spanning = {team: each.rounds for team, each in live.items() if each.rounds}
+    spanning = {team: rounds for team, rounds in spanning.items() if not rounds.has_left}
+    for team, rounds in spanning.items():
         with rounds.guard:
-            _review_with_others(team, rounds)
-    elif team.processes == 1 and (waits := _stuck_waits(team)):
-        _condemn_stuck(team, waits, _DEADLOCK)
+            if not rounds.has_left:
+                _listen(team, rounds)
+    is_others_turn = own in spanning and all(rounds.is_open for rounds in spanning.values())
+    if is_others_turn or not _standstill.observe(live):
+        return
+    if all(team.processes == 1 for team in _standstill.teams):
+        _conclude(not _standstill.helpers)
+        return
+    for team, rounds in spanning.items():
+        with rounds.guard:
+            if not (rounds.has_left or rounds.is_open or own.failed.value):
+                _confer(team, rounds, spanning)
 
 
 @callback
-def check_in(address: int, crew_address: int, since: int, is_late: int) -> int:
-    """Note that a wait cannot go on, and end its team if it never will or is past the timeout.
+def review(address: int) -> int:
+    """Look at all long waits of the process, from one of them, which is in the team given."""
+    with _guard:
+        _review(Team(address))
+    return 0
 
-    `since` is 0 for a wait that something outside the team can end.
-    """
-    endpoint, crew, thread = Endpoint(address), Crew(crew_address), threading.get_ident()
-    team, moment, loop = endpoint.team, time.monotonic(), None
-    if crew and crew.chunks:
-        sizes = crew.threads, crew.iterations, crew.chunks
-        loop = _Loop(crew.address, crew.launcher, *sizes, crew.started.value, crew.finished.value)
-    if since:
-        wait = _Wait(team, endpoint.index, since, loop, threading.get_native_id())
-        last = _check_ins.get(thread)
-        _check_ins[thread] = _CheckIn(wait, last.number + 1 if last else 0, moment)
-    known = _watches[team]
-    if is_late or moment - known.reviewed_at > REVIEW_SECONDS:
-        known.reviewed_at = moment
-        with _guard:
-            if not team.failed.value:
-                _review(team, bool(is_late))
+
+@callback
+def give_up(address: int) -> int:
+    """End a team one of whose waits is past the timeout."""
+    team = Team(address)
+    with _guard:
+        if not team.failed.value:
+            _condemn_late(team, f"blocked for over the timeout of {team.timeout / 1e9:g} s")
+            if rounds := _watches[team].rounds:
+                rounds.raise_alarm()
     return 0
 
 

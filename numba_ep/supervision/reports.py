@@ -1,23 +1,23 @@
-"""The text of a `DeadlockError`: what each endpoint waits for, and what it has been sent."""
+"""The text of reports: what each endpoint waits for, and what it has been sent."""
 
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
 
 from numba_ep import errors
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import load_acquire, load_relaxed
-from numba_ep.jit.system import MILLISECOND, now
-from numba_ep.state.endpoints import Endpoint
+from numba_ep.state.endpoints import Endpoint, Team, endpoints_of
 from numba_ep.state.locks import try_lock, unlock
 from numba_ep.state.pools import record_at
 from numba_ep.state.requests import ACTIVE, REQUESTS, SEND, MatchQueue, Request
+from numba_ep.supervision.standstill import RUNNING
+from numba_ep.supervision.waits import Survey, Wait
 
 _MOST_SHOWN = 5
-#: A wait shows itself several times in this span.
-_FRESH = 500 * MILLISECOND
 _LOCK_ATTEMPTS = 100
 
 
@@ -113,20 +113,62 @@ def _traffic(endpoint: Endpoint) -> list[str]:
     return ["is busy moving messages"]
 
 
-def is_waiting(endpoint: Endpoint) -> bool:
-    """Tell whether an endpoint has been in a long wait just now."""
-    return now() - endpoint.blocked.seen_at < _FRESH
+def _wait(endpoint: Endpoint, wait: Wait) -> list[str]:
+    state = f"waits in {errors.call_name(wait.call)}"
+    if wait.context >= 0:
+        state += f" on {_communicator(wait.context)}"
+    if wait.rank != endpoint.id:
+        state += f", where it is rank {wait.rank}"
+    probe = [f"looks for a message {_incoming(wait.context, wait.match)}"] if wait.probes else []
+    return [state, *probe]
 
 
-def describe(endpoint: Endpoint, state: str | None) -> str:
-    """Describe an endpoint. `state` says what it does, or is None if it waits."""
-    blocked, lines = endpoint.blocked, []
-    if state is None:
-        state = f"waits in {errors.call_name(blocked.call)}"
-        if blocked.context >= 0:
-            state += f" on {_communicator(blocked.context)}"
-        if blocked.rank != endpoint.id:
-            state += f", where it is rank {blocked.rank}"
-        if blocked.probes:
-            lines.append(f"looks for a message {_incoming(blocked.context, blocked.match)}")
-    return "\n    ".join([f"rank {endpoint.id} {state}", *lines, *_traffic(endpoint)])
+def _endpoints(team: Team, survey: Survey, otherwise: str) -> Iterator[str]:
+    """Describe each endpoint. `otherwise` says what one does that has no wait."""
+    run, states = RUNNING.get(team), defaultdict[int, list[str]](list)
+    for wait in survey.waits_in(team):
+        states[wait.index] += _wait(team.endpoints[wait.index], wait)
+    for endpoint in endpoints_of(team):
+        has_returned = run and endpoint.index not in run.live
+        first, *rest = states[endpoint.index] or ["has returned" if has_returned else otherwise]
+        yield "\n    ".join([f"rank {endpoint.id} {first}", *rest, *_traffic(endpoint)])
+
+
+def _starvation(team: Team, waits: list[Wait]) -> str | None:
+    """Say why some of a team's endpoints have no thread, if that is so."""
+    free = team.count - len({wait.index for wait in waits})
+    loop = next((wait.loop for wait in waits if wait.loop.launcher), None)
+    if not free or team in RUNNING:
+        return None
+    if loop is None:
+        return (
+            f"no thread runs {free} of the {team.count} endpoints of this process. Either "
+            "one thread makes blocking calls for several endpoints, or a prange loop is serial: "
+            "it needs parallel=True, and a body with no assert, raise, try, break or return (move "
+            "those into a function that it calls). Give each endpoint a thread, as team.run does, "
+            "or use nonblocking calls"
+        )
+    problem = f"the prange loop does not run its {team.count} endpoints side by side, as"
+    if loop.iterations < team.count:
+        return f"{problem} it has {loop.iterations} iterations. Loop over prange(len(team))"
+    if loop.threads < team.count:
+        return (
+            f"{problem} it has too few threads ({loop.threads}). Raise NUMBA_NUM_THREADS and "
+            f"numba.set_num_threads to {team.count}, make fewer endpoints, or use team.run"
+        )
+    return None
+
+
+def of_standstill(cause: str, teams: list[Team], survey: Survey) -> str:
+    """Describe teams that cannot go on. `cause` comes first, unless there is a plainer one."""
+    causes = (_starvation(team, survey.waits_in(team)) for team in teams)
+    lines = [next(filter(None, causes), cause)]
+    for number, team in enumerate(teams, 1):
+        lines += [f"in team {number} of {len(teams)}:"] if len(teams) > 1 else []
+        lines += _endpoints(team, survey, "is in no call of this team")
+    return "\n  ".join(lines)
+
+
+def of_late_team(cause: str, team: Team, survey: Survey) -> str:
+    """Describe a team that is past a timeout, and so may have endpoints that are at work."""
+    return "\n  ".join([cause, *_endpoints(team, survey, "is not blocked")])

@@ -20,6 +20,9 @@ def live_window(word: int) -> int:
 @native
 def short_handle(word: int) -> int:
     """`toint`."""
+    win = find_window(word)
+    if win and win.team:
+        win.team.is_exported = True
     return live_window(word) & SHORT_MASK
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from numba_ep.communicators.lifetime import drop_comm
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import compare_exchange, load_acquire
-from numba_ep.jit.records import NULL, Atomic
+from numba_ep.jit.primitives import load_acquire
+from numba_ep.jit.records import NULL
 from numba_ep.jit.system import free
 from numba_ep.jit.views import count_references
 from numba_ep.passthrough.unflushed import EVERY_RANK, finish_stages, take_stages
 from numba_ep.state.endpoints import Team
-from numba_ep.state.pools import record_at
+from numba_ep.state.pools import record_at, retire
 from numba_ep.state.windows import DYNAMIC, WINDOWS, Window, discard_window
 from numba_ep.windows.backing import close_all_backings
 from numba_ep.windows.notes import forget
@@ -44,9 +44,8 @@ def expire_windows(team: Team) -> int:
     count = 0
     for index in range(1, load_acquire(WINDOWS.used) + 1):
         win = Window(record_at(WINDOWS, Window.SIZE, index).address)
-        word = win.word
-        if win.team == team and word > 0:
-            count += compare_exchange(Atomic(win.address), word, -word)
+        if win.team == team:
+            count += retire(win)
     return count
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.metadata
 import importlib.util
+import json
 import os
 import shutil
 import signal
@@ -47,34 +48,40 @@ ENVIRONMENT = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
 }
 LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
-if list(importlib.metadata.distributions(name="mpich")):  # pip's, whose UCX refuses loopback TCP
+# The UCX of pip's MPICH refuses loopback TCP, and Intel's library has only libfabric.
+if any(list(importlib.metadata.distributions(name=name)) for name in ("mpich", "impi_rt")):
     ENVIRONMENT |= LIBFABRIC
 MPIEXEC = shutil.which("mpiexec", path=ENVIRONMENT["PATH"]) or "mpiexec"
 
 
 @functools.cache
 def library():
-    """The environment's MPI library: "mpich" or "openmpi"."""
+    """The environment's MPI library: "mpich", which includes Intel's, or "openmpi"."""
     banner = subprocess.check_output([MPIEXEC, "--version"], env=ENVIRONMENT, text=True, timeout=60)
-    return "mpich" if "HYDRA" in banner else "openmpi"
+    return "mpich" if "HYDRA" in banner or "Intel" in banner else "openmpi"
 
 
 def network():
     """The variables that make every process a machine of its own, reached over loopback TCP."""
     return {"NUMBA_EP_SHARED_MEMORY": "0"} | {
-        "mpich": {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self"},
+        "mpich": {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self", "I_MPI_FABRICS": "ofi"},
         "openmpi": {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self"},
     }[library()]
 
 
 @contextlib.contextmanager
 def started(arguments, processes=None, env=None, **options):
-    """A running `python *arguments`, as a Popen. Leaving the block kills whatever is left."""
-    command = [sys.executable, *map(str, arguments)]
+    """A running `python *arguments`, as a Popen. Leaving the block kills whatever is left.
+
+    The variable HARNESS_PYTHON names another interpreter, and HARNESS_MPIEXEC, a JSON list, another
+    command in place of mpiexec.
+    """
+    variables = {k: str(v) for k, v in (ENVIRONMENT | (env or {})).items() if v is not None}
+    command = [variables.get("HARNESS_PYTHON", sys.executable), *map(str, arguments)]
     if processes is not None:
         flags = ["--oversubscribe", "--bind-to", "none"] if library() == "openmpi" else []
-        command = [MPIEXEC, *flags, "-n", str(processes), *command]
-    variables = {k: str(v) for k, v in (ENVIRONMENT | (env or {})).items() if v is not None}
+        mpiexec = json.loads(variables.get("HARNESS_MPIEXEC", "null")) or [MPIEXEC]
+        command = [*mpiexec, *flags, "-n", str(processes), *command]
     with subprocess.Popen(
         command, env=variables, stdin=subprocess.DEVNULL, start_new_session=True, **options
     ) as job:

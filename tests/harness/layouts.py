@@ -36,6 +36,9 @@ LAYOUTS = {
     "tcp1+0+3": Layout("tcp", (1, 0, 3)),
     "tcp2+2ofi": Layout("tcp", (2, 2), libraries=("mpich",), libfabric=True),
     "machines": Layout("machines", (1, 1, 1, 1), libraries=("mpich",)),
+    # Two processes on each of three hosts. Only test_hosts.py uses these.
+    "hosts1+0+0+2+0+1": Layout("hosts", (1, 0, 0, 2, 0, 1)),
+    "hosts2+1+0+1+0+0": Layout("hosts", (2, 1, 0, 1, 0, 0)),
     "passthrough": Layout("passthrough", (1, 1, 1, 1)),
 }
 ENDPOINTS = ("threads", "shm", "tcp", "machines")

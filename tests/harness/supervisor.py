@@ -53,10 +53,11 @@ def all_jobs():
 
 
 class Supervisor:
-    def __init__(self, jobs, timeout):
+    def __init__(self, jobs, timeout, env=None):
+        """`env` is for the launches on endpoints."""
         references = [job.reference() for job in jobs if catalogue()["cases"][job.case]["oracle"]]
         self.jobs = list(dict.fromkeys(references + jobs))
-        self.timeout = timeout
+        self.timeout, self.env = timeout, env or {}
         self.outcomes = {}
 
     def outcome(self, job):
@@ -88,6 +89,7 @@ class Supervisor:
         layout = LAYOUTS[name]
         processes = len(layout.counts) if len(layout.counts) > 1 else None
         env = {"HARNESS_LAYOUT": name, **layout.environment()}
+        env |= self.env if name != "oracle" else {}
         heartbeat = folder / "heartbeat"
         heartbeat.touch()
         with (

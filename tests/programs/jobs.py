@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
@@ -65,14 +66,36 @@ def starves(team):
     team[0].Barrier() if LAST else team.run(lambda comm: comm.Barrier())
 
 
+def mirrors(team):
+    team.run(wait)
+
+
+def sends_first(team):
+    data = np.zeros(1 << 18)
+    team.run(lambda comm: comm.Send(data, 3 - comm.rank, 9) if comm.rank % 3 else comm.Barrier())
+
+
+def misses_a_barrier(team):
+    team.run(lambda comm: wait(comm) if LAST else comm.Barrier())
+
+
+def crosses_teams(team):
+    other = ep.create_endpoints(2)
+    (other if LAST else team).run(wait)
+
+
 def times_out(team):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()  # so there is no proof
     with ep.create_endpoints(2, timeout=600 if LAST else 1) as impatient:
         impatient.run(lambda comm: comm.Barrier())
         impatient.run(wait)
 
 
 def is_slow(team):
-    """Which is legal: one process exits without Free, while the other has much left to do."""
+    """All this is legal. At last one process exits without Free, and the other has work left."""
+    if LAST:
+        threading.Timer(2, team[0].send, ("late", 0)).start()
+    assert team.run(lambda comm: comm.bcast(comm.rank or comm.recv())) == ["late"] * 2
     if not LAST:
         team.run(lambda comm: comm.recv() if comm.rank else (time.sleep(2.5), comm.send(0, 1)))
 

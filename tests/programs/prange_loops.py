@@ -1,6 +1,5 @@
 """Endpoints in the user's own parallel loops. It needs NUMBA_NUM_THREADS=4."""
 
-import contextlib
 import os
 import signal
 import threading
@@ -96,18 +95,6 @@ def play(*plan):
         return region(team, np.array(plan))
 
 
-@contextlib.contextmanager
-def unrelated_thread():
-    stop = threading.Event()
-    thread = threading.Thread(target=stop.wait, args=(600,), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 @scenario
 def endpoints_run_side_by_side():
     for count in (1, 2, 3, 4):
@@ -157,9 +144,8 @@ def a_python_thread_may_drive_the_other_endpoints():
 
 @scenario
 def a_deadlock_is_reported():
-    with unrelated_thread():
-        words = ["deadlock", "rank 0 waits in Recv", "from rank 1, tag 7", "rank 2 is in no call"]
-        raised(ep.DeadlockError, play, WAIT, SUM, -1, saying=words)
+    words = ["deadlock", "rank 0 waits in Recv", "from rank 1, tag 7", "rank 2 is in no call"]
+    raised(ep.DeadlockError, play, WAIT, SUM, -1, saying=words)
 
 
 @scenario
@@ -197,6 +183,7 @@ def ctrl_c_interrupts_whatever_the_main_thread_does():
 def ctrl_c_interrupts_a_series_of_loops():
     with ep.create_endpoints(1) as team:
         assert regions(team, np.array([-1]), 1) == 1
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook does for each cell
         timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
         timer.start()
         raised(KeyboardInterrupt, regions, team, np.array([-1]), 2**60)

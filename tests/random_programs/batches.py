@@ -30,12 +30,12 @@ def _launch(side, processes, directory, env):
     harness.launch(command, processes=processes, env=env, cwd=directory, timeout=900)
 
 
-def check(batch, directory):
+def check(batch, directory, env=None):
     """Fails at the first step that differs. The programs and the results stay in `directory`."""
     programs = draw_programs(batch.seed, batch.programs, batch.ranks, batch.processes)
     (directory / "programs.json").write_text(json.dumps(list(enumerate(programs))))
     _launch("oracle", batch.ranks, directory, {})
-    _launch("endpoints", batch.processes, directory, harness.network() if batch.tcp else {})
+    _launch("endpoints", batch.processes, directory, harness.network() if batch.tcp else env or {})
     for index, program in enumerate(programs):
         layout = {key: value for key, value in program.items() if key != "steps"}
         for rank in range(batch.ranks):
