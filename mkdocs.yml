@@ -6,6 +6,7 @@ nav:
   - index.md
   - tutorial.md
   - embedding.md
+  - sharing.md
   - porting.md
   - calls.md
   - collectives.md

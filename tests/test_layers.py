@@ -11,7 +11,7 @@ pytestmark = pytest.mark.quick
 
 PACKAGE = Path(numba_ep.__file__).parent
 LAYERS = (
-    "jit libmpi errors kernels buffers state supervision sharing engine arguments passthrough p2p "
+    "jit libmpi errors kernels buffers state supervision engine sharing arguments passthrough p2p "
     "collectives communicators windows files tracing interface launch numba_mpi types launcher "
     "commands __init__ __main__"
 ).split()

@@ -10,10 +10,13 @@ from harness import ENVIRONMENT, scenarios
 FOLDERS = [f"{sys.prefix}/lib", *ENVIRONMENT.get("LD_LIBRARY_PATH", "").split(":")]
 TBB = any(Path(folder, "libtbb.so.12").exists() for folder in FOLDERS)
 needs_tbb = pytest.mark.skipif(not TBB, reason="tbb is not installed")
+on_each_layer = pytest.mark.parametrize(
+    "layer", ["omp", "workqueue", pytest.param("tbb", marks=needs_tbb)]
+)
 
 
 @pytest.mark.parametrize("name", scenarios.names("prange_loops.py"))
-@pytest.mark.parametrize("layer", ["omp", "workqueue", pytest.param("tbb", marks=needs_tbb)])
+@on_each_layer
 def test_loops(layer, name):
     env = {"NUMBA_THREADING_LAYER": layer, "EXPECTED_LAYER": layer, "NUMBA_NUM_THREADS": 4}
     scenarios.check("prange_loops.py", name, **env)
@@ -71,3 +74,14 @@ def test_requests_and_windows_keep_arrays_from_outside_the_loop(launch):
     """
     env = {"NUMBA_NUM_THREADS": 2, "NUMBA_NRT_STATS": 1}
     assert launch(program, env=env).stdout.split() == ["1"]
+
+
+@pytest.mark.parametrize("name", scenarios.names("prange_values.py"))
+def test_values(name):
+    scenarios.check("prange_values.py", name, NUMBA_NUM_THREADS=2)
+
+
+@pytest.mark.parametrize("name", scenarios.names("shared_loops.py"))
+@on_each_layer
+def test_sharing(layer, name):
+    scenarios.check("shared_loops.py", name, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=4)

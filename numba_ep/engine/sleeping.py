@@ -50,6 +50,8 @@ class Waiter(Record):
     match: int
     #: Set if something outside the endpoint's team can end it, so that it is never a deadlock.
     is_open: int
+    #: When it last finished a piece of a sibling's loop.
+    helped_at: int
 
 
 class _Job(Record):

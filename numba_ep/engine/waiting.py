@@ -5,13 +5,15 @@
         pause(waiter, endpoint, site)
 
 It spins, then yields, then sleeps for a growing share of the time that it has waited. Whoever
-makes the condition true calls `wake`. An exception from `pause` means that the team has failed.
+makes the condition true calls `wake`. After the spinning, it runs pieces of any parallel loop that
+a sibling offers. An exception from `pause` means that the team has failed.
 """
 
 from __future__ import annotations
 
 from numba_ep.engine import network
 from numba_ep.engine.copying import has_chunks, help_to_copy
+from numba_ep.engine.helping import has_offers, help_siblings
 from numba_ep.engine.library import is_attended, poke_if_due
 from numba_ep.engine.progress import serve, serve_fully, sweep
 from numba_ep.engine.sleeping import REVIEW_EVERY, Waiter, sleep, submit
@@ -75,6 +77,11 @@ def _patience(endpoint: Endpoint, nanoseconds: int, factor: int) -> int:
 def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
     waited, caller = moment - waiter.since, this_caller()
     confine(caller, endpoint.team.address)
+    has_worked = help_siblings(endpoint, moment - waiter.began, moment)
+    if has_worked:
+        waiter.helped_at = moment = now()
+    elif endpoint.spins and waited < _YIELD_AFTER:  # it came only for the offer
+        return
     helped = (endpoint.spins or waited > _CROWDED_SWEEP_AFTER) and _sweep_if_due(moment)
     if moment - waiter.began > _POKE_AFTER:
         poke_if_due(endpoint.team, moment)
@@ -82,7 +89,10 @@ def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> No
     heed_crew(endpoint.team, site)
     if waited > _SLEEP_AFTER:
         submit(caller, waiter, endpoint, site, moment)
-    if waited < _patience(endpoint, _SLEEP_AFTER, 10) or helped or is_attended(moment):
+    if has_worked:
+        return
+    idle = min(waited, moment - waiter.helped_at)  # the next loop may come soon
+    if idle < _patience(endpoint, _SLEEP_AFTER, 10) or helped or is_attended(moment):
         yield_core()
     else:
         sleep(caller, endpoint, waited, moment)
@@ -122,7 +132,8 @@ def linger(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
     if not waiter.since:
         waiter.since = moment
         waiter.began = waiter.began or moment
-    if endpoint.spins and moment - waiter.since < _patience(endpoint, _YIELD_AFTER, 50):
+    is_early = endpoint.spins and moment - waiter.since < _patience(endpoint, _YIELD_AFTER, 50)
+    if is_early and not has_offers():
         relax()
     else:
         _without_gil(endpoint, function_address(_give_way), waiter, site, moment)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from typing import Annotated
 
+from numba_ep.engine.helping import OFFERED, has_offers
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import (
     compare_exchange,
@@ -63,30 +64,23 @@ class _Slot(Record):
 
 
 class _Offers(Record):
-    #: A bit for each slot that is in use.
-    open: Annotated[Atomic, OWN_LINE]
     #: The workers that are looking for pieces, and when sleeping endpoints were last woken.
     workers: Annotated[Atomic, OWN_LINE]
     woke_at: Atomic
+    #: Each has its bit in `OFFERED.loops`.
     slots: Annotated[_Slot, Inline(_SLOTS)]
 
 
-OFFERS = singleton(_Offers, "offers")
+_OFFERS = singleton(_Offers, "offers")
 
 
 def _forget_offers() -> None:
-    OFFERS.open.value = OFFERS.workers.value = 0
+    OFFERED.loops.value = _OFFERS.workers.value = 0
     for index in range(_SLOTS):
-        OFFERS.slots[index].job.value = OFFERS.slots[index].visitors.value = 0
+        _OFFERS.slots[index].job.value = _OFFERS.slots[index].visitors.value = 0
 
 
 os.register_at_fork(after_in_child=_forget_offers)
-
-
-@native(inline=True)
-def has_offers() -> bool:
-    """Tell whether some loop of the process may have pieces to take."""
-    return load_relaxed(OFFERS.open) != 0
 
 
 @native
@@ -144,11 +138,15 @@ def _is_worth_taking(job: Job, waited: int, moment: int) -> bool:
 
 
 @native
-def _visit(waited: int, moment: int, hint: int) -> bool:
-    """Work on one of the offered loops. A worker, which waits for nothing, gives -1."""
-    offered = load_relaxed(OFFERS.open)
+def take_pieces(waited: int, moment: int, hint: int) -> bool:
+    """Work on one of the offered loops, and return whether there was anything to do.
+
+    An endpoint says how long it has waited, and a worker gives -1. Different hints spread the
+    helpers over the blocks.
+    """
+    offered = load_relaxed(OFFERED.loops)
     while offered:
-        slot = OFFERS.slots[trailing_zeros(offered)]
+        slot = _OFFERS.slots[trailing_zeros(offered)]
         offered &= offered - 1
         if not load_relaxed(slot.job):
             continue
@@ -166,44 +164,41 @@ def _visit(waited: int, moment: int, hint: int) -> bool:
 
 
 @native
-def help_siblings(waited: int, moment: int, index: int) -> bool:
-    """From the wait of the endpoint of that index, run a few pieces. Return whether any ran."""
-    return _visit(waited, moment, index)
-
-
-@native
 def _help_while_wanted(unused: int, index: int) -> None:
     last = now()
     while now() - last < STAY_AWAKE:
-        if has_offers() and _visit(-1, 0, index):
+        if has_offers() and take_pieces(-1, 0, index):
             last = now()
         else:
             yield_core()
-    fetch_add(OFFERS.workers, -1)
+    fetch_add(_OFFERS.workers, -1)
 
 
 @native
 def _offer(job: Job) -> _Slot:
     """Return the slot in which a job is now offered, or NULL if all are in use."""
+    if not load_relaxed(OFFERED.take_pieces):
+        store_relaxed(OFFERED.take_pieces, function_address(take_pieces))
     while True:
-        used = load_relaxed(OFFERS.open)
+        used = load_relaxed(OFFERED.loops)
         index = trailing_zeros(~used)
         if index >= _SLOTS:
             return NULL
-        if compare_exchange(OFFERS.open, used, used | (1 << index)):
-            store_release(OFFERS.slots[index].job, job.address)  # pairs with the load in `_visit`
-            return OFFERS.slots[index]
+        if compare_exchange(OFFERED.loops, used, used | (1 << index)):
+            slot = _OFFERS.slots[index]
+            store_release(slot.job, job.address)  # pairs with the load in `take_pieces`
+            return slot
 
 
 @native
 def _withdraw(slot: _Slot) -> None:
     store_relaxed(slot.job, 0)
-    fence()  # pairs with that in `_visit`
+    fence()  # pairs with that in `take_pieces`
     attempts = 0
     while load_acquire(slot.visitors):
         back_off(attempts)
         attempts += 1
-    fetch_add(OFFERS.open, -(1 << ((slot.address - OFFERS.slots.address) // _Slot.SIZE)))
+    fetch_add(OFFERED.loops, -(1 << ((slot.address - _OFFERS.slots.address) // _Slot.SIZE)))
 
 
 @native
@@ -221,25 +216,25 @@ def _wake_endpoints(wanted: int) -> None:
 @native
 def _recruit(job: Job, cores: int, ranks: int, moment: int) -> None:
     """Find threads for the free blocks: workers for the cores that nobody has, then sleepers."""
-    wanted, launchers, offered = -1, 0, load_relaxed(OFFERS.open)  # one block is the launcher's
+    wanted, launchers, offered = -1, 0, load_relaxed(OFFERED.loops)  # one block is the launcher's
     for index in range(job.count):
         wanted += not load_relaxed(job.blocks[index].state) & HELD
     while offered:
         launchers, offered = launchers + 1, offered & (offered - 1)
     most = min(cores - max(ranks, launchers), launchers * (job.busy_count - 1))
     while wanted > 0:
-        workers = load_relaxed(OFFERS.workers)
+        workers = load_relaxed(_OFFERS.workers)
         if workers >= most:
             break
-        if compare_exchange(OFFERS.workers, workers, workers + 1):
+        if compare_exchange(_OFFERS.workers, workers, workers + 1):
             worker = hire()
             if not worker:
-                fetch_add(OFFERS.workers, -1)
+                fetch_add(_OFFERS.workers, -1)
                 break
             assign(worker, function_address(_help_while_wanted), 0, workers, True)
             wanted -= 1
-    if wanted > 0 and moment - load_relaxed(OFFERS.woke_at) > _WAKE_EVERY and job.loop.depth:
-        store_relaxed(OFFERS.woke_at, moment)
+    if wanted > 0 and moment - load_relaxed(_OFFERS.woke_at) > _WAKE_EVERY and job.loop.depth:
+        store_relaxed(_OFFERS.woke_at, moment)
         if try_lock(PROCESS.lock):
             _wake_endpoints(wanted)
             unlock(PROCESS.lock)

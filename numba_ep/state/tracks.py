@@ -17,6 +17,8 @@ from numba_ep.state.endpoints import Endpoint, Team
 
 #: A full track keeps its first events, and a ring of this many of the latest.
 LATEST = 64
+#: Spells of the same work are one slice if at most so many nanoseconds lie between them.
+_LONGEST_GAP = 10_000
 
 # An event's flags. The first say which fields count: `source` goes with `recvtag`.
 HAS_DEST, HAS_TAG, HAS_SOURCE, HAS_ROOT, HAS_BYTES = 1, 2, 4, 8, 16
@@ -158,6 +160,11 @@ def new_event(track: Track, flags: int, start: int) -> Event:
 def record_aside(endpoint: Endpoint, work: int, start: int) -> None:
     """If an endpoint is traced, show that it has been `HELPING` or `COMPILING` since `start`."""
     track = track_of(endpoint)
-    if track:
+    if not track:
+        return
+    count = load_acquire(track.count)
+    event = Event(track[1].address)[count - 1]
+    goes_on = 0 < count <= track.capacity and event.flags == ASIDE and event.call == work
+    if not goes_on or start - event.end > _LONGEST_GAP:
         event = new_event(track, ASIDE, start)
-        event.call, event.end = work, now()
+    event.call, event.end = work, now()
