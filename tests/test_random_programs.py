@@ -35,6 +35,20 @@ def test_for_a_given_time(tmp_path):
             break
 
 
+WINDOWS = Batch(seed=4, ranks=2, processes=1, tcp=False, programs=1, kinds=("window_burst",))
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_compiled_windows(processes, tmp_path):
+    check(WINDOWS._replace(processes=processes, seed=5 * processes), tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["locks", "units"])
+def test_a_planted_fault_in_windows_is_caught(fault, tmp_path):
+    with pytest.raises(AssertionError, match="mpi4py    {"):
+        check(WINDOWS, tmp_path, {"RANDOM_PROGRAMS_WINDOW_FAULT": fault})
+
+
 def _loops(launch, *arguments, **options):
     command = ["-m", "random_programs.loops"]
     return launch(command, *map(str, arguments), env={"NUMBA_NUM_THREADS": 2}, **options)

@@ -5,7 +5,7 @@ import random
 from typing import NamedTuple
 
 import harness
-from random_programs.generator import draw_programs
+from random_programs.generator import KINDS, draw_programs
 
 
 class Batch(NamedTuple):
@@ -14,6 +14,7 @@ class Batch(NamedTuple):
     processes: int
     tcp: bool
     programs: int
+    kinds: tuple = KINDS
 
 
 def random_batch(seed):
@@ -32,7 +33,7 @@ def _launch(side, processes, directory, env):
 
 def check(batch, directory, env=None):
     """Fails at the first step that differs. The programs and the results stay in `directory`."""
-    programs = draw_programs(batch.seed, batch.programs, batch.ranks, batch.processes)
+    programs = draw_programs(batch.seed, batch.programs, batch.ranks, batch.processes, batch.kinds)
     (directory / "programs.json").write_text(json.dumps(list(enumerate(programs))))
     _launch("oracle", batch.ranks, directory, {})
     _launch("endpoints", batch.processes, directory, harness.network() if batch.tcp else env or {})
@@ -45,6 +46,6 @@ def check(batch, directory, env=None):
             )
             for number, step in expected.items():
                 assert found[number] == step, (
-                    f"{batch}, program {index} {layout}, step {number}, rank {rank}:\n"
+                    f"{batch[:5]}, program {index} {layout}, step {number}, rank {rank}:\n"
                     f"mpi4py    {step}\nendpoints {found[number]}"
                 )

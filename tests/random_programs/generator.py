@@ -6,21 +6,23 @@ KINDS = (
     *["messages"] * 5,
     *["collective"] * 8,
     *["derive", "burst"] * 3,
-    *["shift", "cancel", "flood", "free", "window"],
-)
-
-STEPS = st.fixed_dictionaries(
-    {
-        "kind": st.sampled_from(KINDS),
-        "comm": st.integers(0, 7),
-        "seed": st.integers(0, 2**32),
-        # How many later steps start before this one's requests are completed.
-        "overlap": st.sampled_from([0, 0, 1, 2, 5, 12]),
-    }
+    *["shift", "cancel", "flood", "free", "window", "window_burst"],
 )
 
 
-def programs(ranks, processes):
+def steps(kinds):
+    return st.fixed_dictionaries(
+        {
+            "kind": st.sampled_from(kinds),
+            "comm": st.integers(0, 7),
+            "seed": st.integers(0, 2**32),
+            # How many later steps start before this one's requests are completed.
+            "overlap": st.sampled_from([0, 0, 1, 2, 5, 12]),
+        }
+    )
+
+
+def programs(ranks, processes, kinds):
     owners = st.lists(st.integers(0, processes - 1), min_size=ranks, max_size=ranks)
     return st.fixed_dictionaries(
         {
@@ -28,12 +30,12 @@ def programs(ranks, processes):
             "spinning": st.sampled_from([True, True, False]),
             "progress_thread": st.sampled_from([None, False, True]),
             "delays": st.sampled_from([0.05, 0, 0.01, 0.3]),
-            "steps": st.lists(STEPS, min_size=12, max_size=40),
+            "steps": st.lists(steps(kinds), min_size=12, max_size=40),
         }
     )
 
 
-def draw_programs(number, count, ranks, processes):
+def draw_programs(number, count, ranks, processes, kinds=KINDS):
     """The `count` programs that belong to the seed `number`."""
     drawn = []
 
@@ -45,7 +47,7 @@ def draw_programs(number, count, ranks, processes):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(programs(ranks, processes))
+    @given(programs(ranks, processes, kinds))
     def collect(program):
         drawn.append(program)
 
