@@ -5,6 +5,7 @@ import typing as _typing
 import numba_ep.buffers.from_compiled
 import numba_ep.interface.clock
 import numba_ep.interface.kernels
+import numba_ep.interface.packing
 from numba_ep import kernels as kernels, numba_mpi as numba_mpi, types as types
 from numba_ep.errors import (
     DeadlockError as DeadlockError,

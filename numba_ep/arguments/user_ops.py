@@ -7,15 +7,22 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep import libmpi
-from numba_ep.buffers.buffer import SPECIFIED, Buffer, agree, element_size, narrow
-from numba_ep.buffers.datatypes import LIBRARY_TYPES, datatype_of, datatype_word
-from numba_ep.buffers.spans import pack, unpack
+from numba_ep.buffers.buffer import DERIVED, SPECIFIED, Buffer, agree, element_size, narrow
+from numba_ep.buffers.datatypes import (
+    LIBRARY_TYPES,
+    datatype_of,
+    datatype_with,
+    datatype_word,
+    highest,
+    lowest,
+)
+from numba_ep.buffers.spans import Layout, Span, pack, unpack
 from numba_ep.errors import BadValue, Site, call, fail, fail_call, problem
 from numba_ep.jit.bridge import share_object
 from numba_ep.jit.callbacks import callback, object_at
-from numba_ep.jit.native import call_native, function_address, native
+from numba_ep.jit.native import Outcome, attempt, call_native, function_address, native, rethrow
 from numba_ep.jit.primitives import stack
-from numba_ep.jit.system import allocate, free, release_meminfo
+from numba_ep.jit.system import allocate, allocate_zeroed, free, release_meminfo
 from numba_ep.kernels.operations import NULL_OP, Reduction, combine, set_predefined
 from numba_ep.kernels.reductions import OPERATION_CODES
 from numba_ep.state.pools import CAPACITY, find, find_short, give_back, new_pool, take
@@ -149,6 +156,34 @@ def is_commutative(word: int) -> bool:
 
 
 @native
+def _apply_spread(reduction: Reduction, left: int, inout: int, nbytes: int) -> None:
+    """Messages hold packed items, while a user's function reads them as they lie in memory."""
+    count = nbytes // reduction.itemsize
+    items = stack(Span)
+    items.layout = Layout(reduction.layout)
+    low = min(reduction.first, 0)
+    high = reduction.first + nbytes
+    if items.layout:
+        low = min(lowest(datatype_with(items.layout), count), 0)
+        high = highest(datatype_with(items.layout), count)
+    extents = max(count * reduction.extent, 0)
+    room = (max(high, extents) - low + 15) & -16
+    memory = allocate_zeroed(2 * room)
+    for operand in range(2):
+        items.data = memory + operand * room - low + reduction.first
+        unpack(items, 0, inout if operand else left, nbytes)
+    outcome = stack(Outcome)
+    succeeded = attempt(
+        outcome, reduction.function, reduction.key, memory - low, memory + room - low, extents,
+        reduction.datatype,
+    )  # fmt: skip
+    pack(inout, items, 0, nbytes)
+    free(memory)
+    if not succeeded:
+        rethrow(outcome)
+
+
+@native
 def set_user_reduction(reduction: Reduction, site: Site, word: int, buffer: Buffer) -> None:
     """As `set_reduction`, for a user's operation."""
     op = find_op(word, site.call)
@@ -160,6 +195,12 @@ def set_user_reduction(reduction: Reduction, site: Site, word: int, buffer: Buff
     reduction.owner = op.owner
     given = buffer.flags & SPECIFIED != 0 and buffer.datatype >= 0
     reduction.datatype = buffer.datatype if given else LIBRARY_TYPES.words[buffer.element]
+    reduction.spread = 0
+    if buffer.flags & DERIVED:
+        reduction.spread = function_address(_apply_spread)
+        reduction.layout = buffer.layout.address
+        reduction.first = buffer.type.first
+        reduction.extent = buffer.type.extent
 
 
 @native(inline=True)

@@ -112,6 +112,12 @@ def find_datatype(word: int) -> Datatype:
     return slot.datatype if load_acquire(slot.word) == word else NULL  # pairs with `file_datatype`
 
 
+@native(inline=True)
+def datatype_with(layout: Layout) -> Datatype:
+    """Return the derived datatype that has this layout."""
+    return Datatype(layout.address)[-1]
+
+
 @native
 def existing_datatype(site: Site, word: int) -> Datatype:
     """Return a word's datatype, which need not be committed."""

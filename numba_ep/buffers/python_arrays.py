@@ -108,6 +108,15 @@ class _Objects(Record):
 _dtypes: dict[np.dtype[Any], np.ndarray[Any, Any]] = {}
 
 
+def _on_memory_of(data: Any) -> np.ndarray[Any, Any]:
+    try:
+        return np.asarray(memoryview(data))
+    except TypeError:
+        if not hasattr(data, "__dlpack__"):
+            raise
+    return np.from_dlpack(data)
+
+
 def _plain_data(data: Any) -> np.ndarray[Any, Any]:
     """Return an array, of a dtype that is known from now on, on the memory of any buffer."""
     if isinstance(data, int | float | complex | np.generic):
@@ -117,8 +126,8 @@ def _plain_data(data: Any) -> np.ndarray[Any, Any]:
         array = np.asarray(data)
     else:
         try:
-            array = np.asarray(memoryview(data))
-        except TypeError:
+            array = _on_memory_of(data)
+        except (TypeError, RuntimeError):
             raise errors.BadType(
                 MPI.ERR_BUFFER,
                 f"a {type(data).__name__} is not a buffer in host memory: pass a NumPy array, "

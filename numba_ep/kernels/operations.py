@@ -33,6 +33,12 @@ class Reduction(Record):
     #: For a user's: the word of the datatype that it is told, and the meminfo that keeps it alive.
     datatype: int
     owner: int
+    #: If its datatype has gaps: a native `(reduction, in, inout, nbytes)` that calls the function
+    #: on unpacked items, or else 0. Then the datatype's layout, first byte and extent.
+    spread: int
+    layout: int
+    first: int
+    extent: int
 
 
 @native(inline=True)
@@ -61,7 +67,10 @@ def combine_for_user(reduction: Reduction, out: int, left: int, right: int, nbyt
     inout = allocate(nbytes) if out == left else out
     if inout != right:
         copy_bytes(inout, right, nbytes)
-    call_native(reduction.function, reduction.key, left, inout, nbytes, reduction.datatype)
+    if reduction.spread:
+        call_native(reduction.spread, reduction, left, inout, nbytes)
+    else:
+        call_native(reduction.function, reduction.key, left, inout, nbytes, reduction.datatype)
     if inout != out:
         copy_bytes(out, inout, nbytes)
         free(inout)

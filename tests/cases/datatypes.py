@@ -129,6 +129,10 @@ def records_and_packing(comm):
     comm.Sendrecv([data, record], right, 0, [packed, MPI.PACKED], left, 0, status)
     comm.Sendrecv([packed, MPI.PACKED], right, 0, [got, record], left)
     count = status.Get_count(record)
+    stream = bytearray(record.Pack_size(500, comm))
+    assert record.Pack(got, stream, 0, comm) == record.Unpack(stream, 0, data, comm=comm)
+    comm.Sendrecv_replace([stream, MPI.PACKED], right, 0, left)
+    record.Unpack(stream, 0, got, comm)
     pairs = MPI.DOUBLE_INT.Create_vector(2, 1, 2).Commit()
     mine = np.zeros(3, np.dtype([("value", "f8"), ("index", "i4")], align=True))
     mine["index"], theirs = np.arange(3) + comm.rank, np.zeros_like(mine)
@@ -136,6 +140,29 @@ def records_and_packing(comm):
     record.Free()
     pairs.Free()
     return got["id"].copy(), got["position"].copy(), count, theirs["index"].copy(), status.count
+
+
+@case(compiled=False)
+def operations_on_types_with_gaps(comm):
+    """The function sees items as they lie in memory, and the gaps of the result stay."""
+    results = []
+    for fields, count in (("i2,f8", 1), ("i2,f8", 3000), ("f8,i2", 1), ("f8,i2", 7)):
+        dtype = np.dtype(fields, align=True)
+
+        def add(left, inout, datatype, dtype=dtype):
+            for name in dtype.names:
+                np.frombuffer(inout, dtype)[name] += np.frombuffer(left, dtype)[name]
+
+        op, record = MPI.Op.Create(add, True), dtlib.from_numpy_dtype(dtype).Commit()
+        data, got = np.zeros(count, dtype), np.full((2, count * 16), 9, np.uint8)
+        data["f0"], data["f1"] = np.arange(count) + comm.rank, comm.rank**2
+        comm.Allreduce([data, record], [got[0], record], op)
+        request = comm.Iscan([data, record], [got[1], record], op)
+        record.Free()
+        request.Wait()
+        op.Free()
+        results.append(digest(got.ravel()))
+    return results
 
 
 @case(compiled=False)
