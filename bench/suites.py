@@ -157,6 +157,16 @@ def _two_processes(library: str) -> Iterator[Table]:
         )
 
 
+def _datatypes_and_files() -> Iterator[Table]:
+    peers = on_both("mpi4py")
+    typed = rows("subarray_j subarray_k", [8 * 130**2], 1) | {"transposes/128": 2}
+    title = "Subarray faces, and the four transposes of a complex pencil FFT"
+    yield Table("datatypes", title, RUN, peers, typed)
+    writes = rows("write_slabs write_columns", [256 * MiB], 1)
+    title = "A collective write of a block-decomposed array"
+    yield Table("datatypes", title, replace(RUN, interface="python"), peers, writes)
+
+
 def _crowds_and_startup() -> Iterator[Table]:
     three, eight = replace(RUN, threads=3), replace(RUN, threads=8)
     yield Table("crowd", "Three endpoints, three processes", three, on_both("C", 3), CROWD)
@@ -174,6 +184,7 @@ def _crowds_and_startup() -> Iterator[Table]:
 TABLES = [
     *_one_process(),
     *(table for library in LIBRARIES for table in _two_processes(library)),
+    *_datatypes_and_files(),
     *_crowds_and_startup(),
 ]
 SUITES = list(dict.fromkeys(table.suite for table in TABLES))

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from numba import njit, prange
 
-from bench import applications, calls, collectives, windows
+from bench import applications, calls, collectives, datatypes, windows
 from bench.library import LIBRARY, MPI
 from bench.rows import split
 
 APPLICATIONS = ("stencil", "cg", "particle_mesh")
 FACES = {"face_j": np.s_[:, 0, :], "face_k": np.s_[:, :, 0]}
-SOURCES = ("applications", "calls", "collectives", "library", "rows", "windows")
+SOURCES = ("applications", "calls", "collectives", "datatypes", "library", "rows", "windows")
 
 
 def lacks(row: str) -> bool:
@@ -35,6 +35,8 @@ def plain(name: str) -> Callable:
     """The Python function behind the rows of that name."""
     if loop := windows.loop_of(name):
         return windows.kernel(name, loop)
+    if hasattr(datatypes, f"{name}_state"):
+        return getattr(datatypes, name)
     if name in FACES:
         return calls.pingpong_packed if LIBRARY == "mpi4py" else calls.pingpong
     name = name.removesuffix("_f32")
@@ -92,6 +94,8 @@ def arguments(row: str, rank: int, ranks: int) -> tuple:
     name, size = split(row)
     if is_application(row):
         return *getattr(applications, f"{name}_state")(size, rank, ranks), np.zeros(1)
+    if hasattr(datatypes, f"{name}_state"):
+        return getattr(datatypes, f"{name}_state")(size, rank, ranks)
     dtype = np.float32 if name.endswith("_f32") else np.float64
     count = size // np.dtype(dtype).itemsize
     if windows.loop_of(name):

@@ -32,6 +32,7 @@ from numba_ep.kernels.elements import (
     ORDER_MASK,
     PADDED_BITS,
     UINT8,
+    WITHOUT_PADDING,
 )
 
 # A buffer's flags.
@@ -225,7 +226,11 @@ def _is_transposed(signature: int, other: int) -> bool:
 @native(inline=True)
 def agree(signature: int, other: int) -> bool:
     """Tell whether data of one signature may land in a buffer of the other."""
-    if signature == other or _RULES.is_lenient:
+    if signature == other:
+        return True
+    if (signature | other) < 0 and max(signature, other) == WITHOUT_PADDING:
+        return False
+    if _RULES.is_lenient:
         return True
     if _is_transposed(signature, other):
         return False

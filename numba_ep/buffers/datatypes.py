@@ -24,7 +24,13 @@ from numba_ep.jit.native import c_entry, native
 from numba_ep.jit.primitives import load_acquire, load_relaxed, store_relaxed, store_release
 from numba_ep.jit.records import NULL, Atomic, Inline, Int32s, Int64s, Record, singleton
 from numba_ep.jit.system import allocate_zeroed, release_meminfo
-from numba_ep.kernels.elements import ELEMENTS, OPAQUE, element_of, padded_signature
+from numba_ep.kernels.elements import (
+    ELEMENTS,
+    OPAQUE,
+    WITHOUT_PADDING,
+    element_of,
+    padded_signature,
+)
 from numba_ep.libmpi import HANDLES, PROC_NULL
 
 #: More bytes or items than any memory has. Sums of two such numbers do not overflow.
@@ -329,6 +335,8 @@ def _decode(datatype: MPI.Datatype) -> np.ndarray:
     if record.lower or not typemap.is_run_of(record.extent):
         record.layout = Layout(record[1].address)
         record.layout.block_count = blocks
+        if record.element == OPAQUE and len(basics) > 1:
+            record.signature = WITHOUT_PADDING
         _fill_layout(record.layout, typemap, record.extent)
         if blocks:
             memory[head::2], memory[head + 1 :: 2] = typemap.offsets, typemap.lengths.cumsum()

@@ -47,7 +47,7 @@ def check_view(file: File, displacement: int, etype_word: int, filetype_word: in
     filetype = usable_datatype(file, filetype_word)
     if displacement < 0:
         fail(file, _NEGATIVE, displacement)
-    if etype.signature | filetype.signature:
+    if min(etype.signature, filetype.signature) < 0:
         fail(file, PADDED)
     if not etype.size or filetype.size % etype.size:
         fail(file, _NOT_ETYPES, filetype.size, etype.size)

@@ -33,7 +33,9 @@ UINT8, INT64 = _CODES[np.dtype(np.uint8)], _CODES[np.dtype(np.int64)]
 ORDER_BITS, ORDER_MASK, C_ORDER, FORTRAN_ORDER = 2, 3, 1, 2
 PADDED_BITS = 8
 _HASHED = 1 << 30
-_names: dict[int, str] = {}
+#: The signature of a datatype that leaves out gaps between values of several kinds.
+WITHOUT_PADDING = _HASHED
+_names = {WITHOUT_PADDING: "a struct datatype, which leaves out the padding of records"}
 
 
 def element_of(dtype: np.dtype[Any]) -> int:
@@ -75,6 +77,8 @@ def padded_signature(size: int, extent: int) -> int:
 
 def describe(signature: int) -> str:
     """Put a signature into words."""
+    if signature < 0:
+        return "pairs with their padding"
     identity, order = signature & ~ORDER_MASK, signature & ORDER_MASK
     for unit in ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"):
         for kind in "mM":

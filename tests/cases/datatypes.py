@@ -248,6 +248,16 @@ def bad_datatypes(comm, got, count, datatype):
     comm.Recv([got, count, datatype], MPI.PROC_NULL)
 
 
+@case(compiled=False, oracle=False, layouts=("threads",), derived=False)
+def padding_on_one_side_is_refused(comm):
+    pairs = np.zeros(4, np.dtype("f8,i4", align=True))
+    struct = dtlib.from_numpy_dtype(pairs.dtype).Commit()
+    for padded in (pairs.copy(), [pairs.copy(), MPI.DOUBLE_INT]):
+        with raises(MPI.ERR_TYPE, "padding"):
+            comm.Sendrecv([pairs, struct], comm.rank, 0, padded, comm.rank)
+    struct.Free()
+
+
 @case
 def lists(comm):
     left, right = neighbours(comm)
