@@ -62,7 +62,7 @@ class Terms(Record):
 
     signature: Int32
     name: Int32
-    #: For a reduce-scatter, a hash of the counts.
+    #: Where there is no root, a hash of any counts that all ranks give.
     root: Int32
     #: The options of the call.
     form: Int16
@@ -81,6 +81,9 @@ class Call(Record):
     is_vector: int
     in_place: int
     spans_machines: int
+    #: Whether the leaders call the MPI library; and for a leader, the address of its `Leaders`.
+    uses_library: int
+    leaders: int
     #: 0, or a native `(call, senders)` that sets up `receive` once the senders' sizes are known.
     make_room: int
     rank: int
@@ -136,6 +139,15 @@ def block_offset(side: Side, index: int) -> int:
 def block_size(side: Side, index: int) -> int:
     """Return the bytes of a block."""
     return side.table[2 * index + 1] if side.table else side.size
+
+
+@native
+def hash_of_counts(side: Side, blocks: int) -> int:
+    """Return a hash of the sizes of a side's blocks."""
+    mixed = 0
+    for index in range(blocks):
+        mixed = (mixed + block_size(side, index)) * 0x1E3779B97F4A7C15
+    return mixed >> 32
 
 
 @native(inline=True)
@@ -247,7 +259,7 @@ def compare_terms(trouble: Trouble, ours: Terms, theirs: Terms, rank: int) -> No
         our_call = _identity(ours) | (ours.name & 0xFFFFFFFF)
         note_trouble(trouble, _OTHER_CALL, rank, their_call, our_call)
     kind = kind_of(ours.form)
-    other_root = _OTHER_COUNTS if kind == REDUCE_SCATTER else _OTHER_ROOT
+    other_root = _OTHER_ROOT if is_rooted(kind) else _OTHER_COUNTS
     note_trouble(trouble, other_root, rank, theirs.root, ours.root)
     if ours.form & VECTOR and not reduces(kind):
         return  # each rank has its own size and signature

@@ -26,7 +26,8 @@ from numba_ep.collectives.schedule import (
     Step,
     add_step,
     copy,
-    memory,
+    letter_step,
+    make_letters,
     receive,
     send,
     temporary,
@@ -34,7 +35,7 @@ from numba_ep.collectives.schedule import (
 )
 from numba_ep.engine.requests import obtain
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, zero_bytes
+from numba_ep.jit.primitives import copy_bytes
 from numba_ep.jit.records import Int32, Int64s, Record
 from numba_ep.state.comms import RankMap
 from numba_ep.state.endpoints import Endpoint
@@ -138,11 +139,6 @@ def _records(schedule: Schedule, call: Call, side: Side, sending: bool, letter: 
 
 
 @native
-def _letter_step(schedule: Schedule, kind: int, peer: int, letter: int) -> None:
-    set_span(add_step(schedule, kind, peer).target, schedule.letters.address + 16 * letter, 16)
-
-
-@native
 def _regroup_step(schedule: Schedule, by: int, first: int, count: int, new_count: int) -> None:
     wait(schedule)
     step = add_step(schedule, REGROUP, by)
@@ -157,23 +153,21 @@ def _lead(schedule: Schedule, call: Call) -> None:
     root = group.rows[call.root].process_index
     count = process_size(group, process)
     processes = group.process_count
-    schedule.letter_count = 2 * (count + processes)
-    schedule.letters = Int64s(memory(schedule, 16 * schedule.letter_count))
-    zero_bytes(schedule.letters.address, 16 * schedule.letter_count)
+    make_letters(schedule, 2 * (count + processes))
     for i in range(count):
         peer = group.rows[group.members[group.starts[process] + i]].endpoint
-        _letter_step(schedule, RECEIVE_LETTER, peer, i)
+        letter_step(schedule, RECEIVE_LETTER, peer, i)
     _regroup_step(schedule, _BY_PROCESS, 0, count, processes)
     for other in range(processes):
         peer = group.rows[group.members[group.starts[other]]].endpoint
         if other != process and _talks(call, other, process, root):
-            _letter_step(schedule, RECEIVE_LETTER, peer, count + processes + other)
+            letter_step(schedule, RECEIVE_LETTER, peer, count + processes + other)
         if other != process and _talks(call, process, other, root):
-            _letter_step(schedule, SEND_LETTER, peer, count + other)
+            letter_step(schedule, SEND_LETTER, peer, count + other)
     _regroup_step(schedule, _BY_LOCAL_RANK, count + processes, processes, count)
     for i in range(count):
         peer = group.rows[group.members[group.starts[process] + i]].endpoint
-        _letter_step(schedule, SEND_LETTER, peer, count + 2 * processes + i)
+        letter_step(schedule, SEND_LETTER, peer, count + 2 * processes + i)
 
 
 @native

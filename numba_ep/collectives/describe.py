@@ -24,6 +24,7 @@ from numba_ep.arguments.collective import (
     block_offset,
     block_size,
     blocks_in,
+    hash_of_counts,
     kind_of,
     reduces,
     sends_blocks,
@@ -53,7 +54,6 @@ from numba_ep.libmpi import PROC_NULL
 from numba_ep.state.comms import Comm
 
 ROOT = MPI.ROOT
-_ODD_MULTIPLIER = 0x01000193
 _BAD_ROOT = problem(MPI.ERR_ROOT, "root {0} is not one of the {1} ranks")
 _NOT_INTER = problem(MPI.ERR_COMM, "an intercommunicator has no scans")
 _WRONG_LENGTH = problem(MPI.ERR_ARG, "expected {0} counts or displacements, not {1}", BadValue)
@@ -252,7 +252,7 @@ def _describe_reduce_scatter(
         total = 0
         for rank in range(comm.size):
             total += block_size(send, rank)
-            call.terms.root = call.terms.root * _ODD_MULTIPLIER + total
+        call.terms.root = hash_of_counts(send, comm.size)
         if total != whole.nbytes:
             itemsize = max(whole.itemsize, 1)
             fail(comm, _SUM_OF_COUNTS, total // itemsize, whole.nbytes // itemsize)

@@ -190,7 +190,7 @@ def set_aside(call: Call, comm: Comm) -> int:
     return table.address
 
 
-@native
+@native(lazy=True)
 def run_direct(call: Call, comm: Comm) -> None:
     """Do a call whose counts all ranks know, and whose operation, if any, is compiled."""
     aside = set_aside(call, comm)

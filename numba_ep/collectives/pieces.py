@@ -143,7 +143,7 @@ def largest_block(call: Call, comm: Comm) -> int:
     return largest
 
 
-@native
+@native(lazy=True)
 def run_in_pieces(call: Call, comm: Comm) -> None:
     """Do a call for which `piece_bytes` is not 0."""
     most = piece_bytes(call, comm)

@@ -28,7 +28,7 @@ def release_schedule(schedule: Schedule) -> None:
 
 @native
 def release_kept_schedules(comm: Comm) -> None:
-    """Give up what a communicator keeps."""
+    """Give up the schedules that a communicator keeps."""
     for i in range(min(comm.collectives.kept_count, KEPT_SCHEDULES)):
         release_schedule(Schedule(comm.collectives.kept[i]))
     comm.collectives.kept_count = 0
@@ -72,6 +72,10 @@ def _same_shape(call: Call, schedule: Schedule) -> bool:
     if (call.terms.op ^ old.terms.op) | (call.terms.element ^ old.terms.element):
         return False
     if (ours.itemsize ^ theirs.itemsize) | (ours.commutative ^ theirs.commutative):
+        return False
+    if schedule.library and (
+        call.send.data != old.send.data or call.receive.data != old.receive.data
+    ):
         return False
     if _touch(call) or _touch(old):
         if call.send.data - call.receive.data != old.send.data - old.receive.data:

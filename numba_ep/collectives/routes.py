@@ -9,6 +9,7 @@ from numba_ep.arguments.collective import (
     KIND_SHIFT,
     NEIGHBOR_ALLGATHER,
     REDUCE_SCATTER,
+    WITHIN,
     Call,
     is_rooted,
     part_of_call,
@@ -19,7 +20,9 @@ from numba_ep.buffers.buffer import Buffer, set_buffer
 from numba_ep.collectives.board import meet
 from numba_ep.collectives.describe import begin_call, describe
 from numba_ep.collectives.direct import run_direct
+from numba_ep.collectives.leaders import end_reserving, is_leader, make_leaders, reserve_leaders
 from numba_ep.collectives.pieces import SMALL_BYTES, largest_block, piece_bytes, run_in_pieces
+from numba_ep.collectives.reuse import release_kept_schedules
 from numba_ep.collectives.running import run_schedule
 from numba_ep.collectives.seats import (
     Segment,
@@ -57,6 +60,14 @@ def _by_messages(comm: Comm, kind: int, words: Int64s, count: int, op: int) -> N
 
 
 @native
+def _holds_for_all(comm: Comm, condition: bool) -> bool:
+    vote = stack(Int64s)
+    vote[0] = condition
+    _by_messages(comm, ALLREDUCE, vote, 1, _MIN)
+    return vote[0] != 0
+
+
+@native
 def is_on_one_machine(comm: Comm) -> bool:
     """Tell whether all ranks of a communicator's own group share memory."""
     group = comm.context.group
@@ -73,10 +84,7 @@ def _share_board(comm: Comm) -> bool:
     if not comm.rank:
         make_segment(comm, segment)
     _by_messages(comm, BCAST, Int64s(segment.address), Segment.SIZE // 8, 0)
-    joined = stack(Int64s)
-    joined[0] = join_segment(comm, segment)
-    _by_messages(comm, ALLREDUCE, joined, 1, _MIN)
-    return joined[0] != 0
+    return _holds_for_all(comm, join_segment(comm, segment))
 
 
 @native
@@ -91,6 +99,22 @@ def find_board(comm: Comm) -> None:
         take_seats(comm)
     else:
         comm.collectives.board = NO_BOARD
+
+
+@native
+def ask_library(comm: Comm) -> Comm:
+    """Collectively, get the library's communicators for one that spans machines. Return it."""
+    own = comm.collectives
+    own.has_asked = True
+    if comm.is_inter or is_on_one_machine(comm):
+        return comm
+    reserved = reserve_leaders(comm)
+    if _holds_for_all(comm, reserved):  # so no leader will wait long in the library
+        own.has_library = _holds_for_all(comm, not is_leader(comm) or make_leaders(comm))
+        release_kept_schedules(comm)
+    if reserved:
+        end_reserving(comm)
+    return comm
 
 
 @native(inline=True)
@@ -115,7 +139,11 @@ def _is_direct(call: Call, comm: Comm) -> bool:
 @native
 def route(call: Call, comm: Comm) -> int:
     """Do a call. Return its request, or 0 if it is blocking."""
-    if call.number & HELD or call.kind >= NEIGHBOR_ALLGATHER or not has_board(comm):
+    if call.number & HELD or call.kind >= NEIGHBOR_ALLGATHER:
+        return run_schedule(call, comm, True)
+    if not has_board(comm):
+        if not comm.collectives.has_asked and not call.number & WITHIN:
+            ask_library(comm)  # for that of `Idup`, which could not wait for it
         return run_schedule(call, comm, True)
     if call.kind == BARRIER:
         meet(comm, call.terms)

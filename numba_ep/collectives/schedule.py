@@ -10,6 +10,7 @@ from typing import Annotated
 
 from numba_ep.arguments.collective import Call
 from numba_ep.buffers.spans import Span, set_part, set_span
+from numba_ep.collectives.leaders import LibraryCall, free_library_call
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, store_relaxed, zero_bytes
 from numba_ep.jit.records import INLINE, Align, Atomic, Inline, Int8s, Int64s, Record
@@ -21,6 +22,8 @@ from numba_ep.state.rankmaps import release_rank_map
 SEND, RECEIVE, WAIT, COPY, REDUCE, CHECK_TERMS = range(6)
 # The steps of `bundles`.
 SEND_LETTER, RECEIVE_LETTER, REGROUP, OPEN_RECORD = range(6, 10)
+# Those of `library` and `transposes`.
+CHECK_LEADER, LIBRARY, OPEN_LETTER = range(10, 13)
 _FIRST_STEPS = 12
 _ARENA_BYTES = 768
 
@@ -59,6 +62,7 @@ class Schedule(Record):
     #: The call that it was planned for, if a communicator keeps it.
     call: Call
     group: RankMap
+    library: LibraryCall
     #: Whether it holds the buffers and the operation below, as it outlasts its call.
     holds: int
     parts: Span
@@ -94,6 +98,8 @@ def free_schedule(schedule: Schedule) -> None:
     """Free a schedule and its memory."""
     free_letters(schedule)
     release_rank_map(schedule.group)
+    if schedule.library:
+        free_library_call(schedule.library)
     while schedule.blocks:
         block = schedule.blocks
         schedule.blocks = Int64s(block)[0]
@@ -124,6 +130,20 @@ def temporary(schedule: Schedule, nbytes: int) -> Span:
     set_span(span, memory(schedule, nbytes), nbytes)
     span.signature = schedule.signature
     return span
+
+
+@native
+def work_for(schedule: Schedule, result: Span, nbytes: int) -> Span:
+    """Return `result` if it is given and contiguous, and else a temporary buffer."""
+    return result if result and not result.layout else temporary(schedule, nbytes)
+
+
+@native
+def make_letters(schedule: Schedule, count: int) -> None:
+    """Give a schedule so many letters, which are empty until it runs."""
+    schedule.letter_count = count
+    schedule.letters = Int64s(memory(schedule, 16 * count))
+    zero_bytes(schedule.letters.address, 16 * count)
 
 
 @native
@@ -167,6 +187,12 @@ def wait(schedule: Schedule) -> None:
     """Wait for all messages that have been started."""
     if schedule.length and schedule.steps[schedule.length - 1].kind != WAIT:
         add_step(schedule, WAIT, 0)
+
+
+@native
+def letter_step(schedule: Schedule, kind: int, peer: int, letter: int) -> None:
+    """Start to send or to receive a letter."""
+    set_span(add_step(schedule, kind, peer).target, schedule.letters.address + 16 * letter, 16)
 
 
 @native(inline=True)

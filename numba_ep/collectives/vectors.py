@@ -223,7 +223,7 @@ def _finish_large_gather(call: Call, meeting: Meeting, senders: Senders, trouble
                 await_flag(meeting, _done_flag(comm, rank), rank)
 
 
-@native
+@native(lazy=True)
 def run_vector(call: Call, comm: Comm) -> None:
     """Do a call with counts that is not a reduction."""
     me = comm.rank

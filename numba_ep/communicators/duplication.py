@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numba_ep.collectives.entry import broadcast_within, start_broadcast_within
+from numba_ep.collectives.routes import ask_library
 from numba_ep.communicators.attributes import copy_attributes
 from numba_ep.communicators.contexts import View, everybody, propose_id, shared_context, side_of
 from numba_ep.communicators.queries import local_size
@@ -76,7 +77,7 @@ def dup(word: int, info: int) -> int:
     comm = enter(word, DUP)
     if comm.is_passthrough:
         return pass_dup(comm, info)
-    return _inherit(duplicate(comm), comm)
+    return _inherit(ask_library(duplicate(comm)), comm)
 
 
 @native(nogil=True)

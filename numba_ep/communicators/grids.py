@@ -6,6 +6,7 @@ from mpi4py import MPI
 
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import Words
+from numba_ep.collectives.routes import ask_library
 from numba_ep.communicators.duplication import duplicate
 from numba_ep.communicators.queries import require_intra
 from numba_ep.communicators.splitting import split_within
@@ -117,7 +118,7 @@ def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
     group = comm.context.group
     moves = reorder != 0 and group.process_count > 1
     if grid.cells == comm.size and not moves:
-        return _lay_grid(duplicate(comm), grid, Int64s(0))
+        return _lay_grid(ask_library(duplicate(comm)), grid, Int64s(0))
     if comm.rank >= grid.cells:
         split_within(comm, UNDEFINED, 0)
         return 0

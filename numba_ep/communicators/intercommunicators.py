@@ -7,6 +7,7 @@ from mpi4py import MPI
 from numba_ep.arguments.groups import count_common
 from numba_ep.buffers.buffer import Buffer, set_bytes
 from numba_ep.collectives.entry import allgather_within, broadcast_within, shadow_of
+from numba_ep.collectives.routes import ask_library
 from numba_ep.communicators.contexts import (
     ASIDE,
     View,
@@ -168,4 +169,4 @@ def merge(word: int, high: int) -> int:
     else:
         build, rank = function_address(_build_remote_first), comm.peer_count + comm.rank
     context = shared_context(comm, id, 0, build, comm.address)
-    return new_comm(comm.endpoint, context, id, rank, _MERGE).word
+    return ask_library(new_comm(comm.endpoint, context, id, rank, _MERGE)).word

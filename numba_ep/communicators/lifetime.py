@@ -11,7 +11,9 @@ from mpi4py import MPI
 from numba_ep import libmpi
 from numba_ep.arguments.groups import drop_all_groups
 from numba_ep.collectives.disagreement import check_past_meetings
+from numba_ep.collectives.leaders import make_leaders, release_leaders
 from numba_ep.collectives.reuse import release_kept_schedules
+from numba_ep.collectives.routes import is_on_one_machine
 from numba_ep.collectives.seats import free_board
 from numba_ep.communicators.attributes import delete_attributes, forget_notes
 from numba_ep.communicators.contexts import propose_id
@@ -60,10 +62,14 @@ def make_first_comms(team: Team) -> None:
     if not team.count:
         return
     context = _context_of(team, 0, team.size, team.count)
+    has_library = False
     for index in range(team.count):
         endpoint = team.endpoints[index]
         world = new_comm(endpoint, context, 0, endpoint.id, CREATE)
         team.comms[index] = world.word
+        if not index and not is_on_one_machine(world):
+            has_library = make_leaders(world)
+        world.collectives.has_asked, world.collectives.has_library = True, has_library
         alone = _context_of(team, endpoint.id, 1, 1)
         endpoint.comm_self = new_comm(endpoint, alone, propose_id(world), 0, CREATE).word
 
@@ -77,6 +83,7 @@ def drop_comm(comm: Comm) -> None:
     comm.team = NULL
     free(comm.neighbours)
     release_kept_schedules(comm)
+    release_leaders(comm.collectives.leaders)
     give_back(COMMS, comm)
     if fetch_add(context.references, -1) == 1:
         release_rank_map(context.group)

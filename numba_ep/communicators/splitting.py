@@ -6,6 +6,7 @@ from mpi4py import MPI
 
 from numba_ep.arguments.groups import Group, rank_in
 from numba_ep.collectives.entry import allgather_within, broadcast_within
+from numba_ep.collectives.routes import ask_library
 from numba_ep.communicators.contexts import (
     ASIDE,
     View,
@@ -142,7 +143,7 @@ def split_within(comm: Comm, color: int, key: int) -> Comm:
             )
         id = _first_id(wishes, ranks.size, color)
         context = shared_context(comm, id, side_of(comm), function_address(_build), job.address)
-        new = new_comm(comm.endpoint, context, id, rank, comm.call)
+        new = ask_library(new_comm(comm.endpoint, context, id, rank, comm.call))
     free(wishes)
     return new
 
@@ -220,4 +221,4 @@ def create_group(word: int, group_word: int, tag: int) -> int:
     id[0] = propose_id(comm)
     broadcast_within(members, id.address, 8, 0)
     context = shared_context(comm, id[0], 0, function_address(_adopt_group), group.address)
-    return new_comm(comm.endpoint, context, id[0], rank, comm.call).word
+    return ask_library(new_comm(comm.endpoint, context, id[0], rank, comm.call)).word

@@ -76,7 +76,8 @@ def _is_complete(endpoint: Endpoint, mpi: int) -> bool:
 
 
 @native
-def _watch(request: Request, mpi: int) -> None:
+def watch(request: Request, mpi: int) -> None:
+    """Have `test_watched` go on with a request once one of the library's is complete."""
     request.mpi = mpi
     push(request.endpoint.watched, request)
     request.endpoint.watched_count += 1
@@ -113,7 +114,7 @@ def send_envelope(request: Request, header: Envelope, data: Span, is_last: bool)
     if is_last:
         carrier.parent = request
         request.pending = 1
-    _watch(carrier, results.handle[0])
+    watch(carrier, results.handle[0])
 
 
 @native
@@ -187,7 +188,7 @@ def move_payload(request: Request) -> None:
         lane = _lane(endpoint, peer.index)
         code = _isend(data, size, HANDLES.byte, peer.process, tag, lane, handle)
     _check(endpoint, code)
-    _watch(request, handle[0])
+    watch(request, handle[0])
 
 
 @native

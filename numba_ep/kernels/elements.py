@@ -65,8 +65,13 @@ def signature_of(dtype: np.dtype[Any]) -> int:
         return 0
     if dtype.kind in "biufc" and dtype.isnative:
         return _CODES[dtype] << ORDER_BITS
-    signature = _HASHED | ((zlib.crc32(repr(_shape_of(dtype)).encode()) % _HASHED) & ~ORDER_MASK)
-    _names[signature] = str(dtype)
+    return named_signature(str(dtype), repr(_shape_of(dtype)))
+
+
+def named_signature(name: str, identity: str = "") -> int:
+    """Return a signature that errors call by a name. It is a hash of `identity`, or of that."""
+    signature = _HASHED | ((zlib.crc32((identity or name).encode()) % _HASHED) & ~ORDER_MASK)
+    _names[signature] = name
     return signature
 
 

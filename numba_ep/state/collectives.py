@@ -38,6 +38,11 @@ class Collectives(Record):
     sequence: int
     persistents: int
     idups: int
+    #: Between machines: whether the library has been asked for communicators, and has given them;
+    #: and for the first rank of a process, the address of its `Leaders`.
+    has_asked: int
+    has_library: int
+    leaders: int
     #: The addresses of schedules that may be used again, and how many have been put there.
     kept: Annotated[Int64s, Inline(KEPT_SCHEDULES)]
     kept_count: int

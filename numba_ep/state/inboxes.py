@@ -22,7 +22,6 @@ INBOX_LINES = 4096
 BODY_BYTES = 16
 #: A payload up to this size travels with its envelope.
 EAGER_BYTES = 4096
-SEAT_BYTES = 2688
 
 # The kinds of envelope. The first two carry data.
 #: A whole message. With a token, the sender awaits an ACK.
@@ -73,7 +72,5 @@ class Inbox(Record):
     asleep: Annotated[Atomic32, OWN_LINE]
     #: Set while the endpoint keeps `UNMATCHED_BYTES` or more.
     congested: Atomic32
-    #: Its seats in the collectives of the whole team, if that is on one machine.
-    seats: Annotated[Int8s, Inline(SEAT_BYTES), OWN_LINE]
     envelopes: Annotated[Envelope, Inline(INBOX_SLOTS), OWN_LINE]
     payloads: Annotated[Int8s, Inline(INBOX_LINES * LINE)]

@@ -50,6 +50,8 @@ FILLING = 512
 UNFINISHED = 1024
 #: Its driver raised an exception, and `values` holds the `Outcome`.
 RAISED = 2048
+#: It stands for a barrier in the MPI library, which completes only if the other processes come.
+AWAITS_OTHERS = 1 << 16
 
 # What a request's driver, a native `(request, action) -> int`, is asked to do.
 #: Get ready for a new start. Under the lock for a compound request, else without.

@@ -318,3 +318,34 @@ def messages_move_during_a_collective(comm):
         comm.Recv(got, other)
         comm.Barrier()
     return digest(got)
+
+
+@case(compiled=False)
+def large_calls_reach_their_turns_in_any_order(comm):
+    """Between machines these are the library's, and the early ones take longest to get there."""
+    n, seen = comm.size, []
+    mine, got = data(comm, 80_000), np.full((7, 80_000), -1)
+    got[3] = mine
+    counts = (np.arange(n) + comm.rank) % 3 * 4500
+    requests = [
+        comm.Iallreduce(mine, got[0]),
+        comm.Ibarrier(),
+        comm.Ireduce(mine[:5000], got[1, :5000], MPI.MAX, n - 1),
+        comm.Ialltoallv((mine, counts), (got[2], counts)),
+        comm.Ibcast(got[3], 1),
+        comm.Ibarrier(),
+    ]
+    comm.Alltoall(mine[: 1100 * n], got[4, : 1100 * n])
+    MPI.Request.Waitall(requests)
+    persistent = [
+        comm.Allreduce_init(mine, got[5]),
+        comm.Allgather_init(mine[: 80_000 // n], got[6]),
+    ]
+    for _ in range(2):
+        mine += 1
+        MPI.Prequest.Startall(persistent)
+        MPI.Request.Waitall(persistent)
+        seen.append([*map(digest, got)])
+    for request in persistent:
+        request.Free()
+    return seen
