@@ -79,6 +79,7 @@ def test_large_calls_are_the_librarys_with_the_same_bits_everywhere(launch, proc
         ("comm.Bcast(a[: 9000 - comm.rank])", "71992 bytes"),
         ("comm.Allreduce(ep.IN_PLACE, a[: 9 if comm.rank else 9000])", "72 bytes of a small call"),
         ("comm.Alltoallv((a, [4500] * 2), (a * 0, [4500 - comm.rank, 4500]))", "35992 bytes"),
+        ("comm.Recv(a) if comm.rank else comm.Barrier()", "rank 0 waits in Barrier"),
     ],
 )
 def test_leaders_that_disagree_never_reach_the_library(launch, call, text):

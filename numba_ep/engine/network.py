@@ -32,7 +32,7 @@ from numba_ep.kernels.tags import (
 from numba_ep.libmpi import ANY_SOURCE, HANDLES, Status
 from numba_ep.state.endpoints import Endpoint
 from numba_ep.state.inboxes import BODY_BYTES, EAGER_BYTES, LINE, Envelope
-from numba_ep.state.requests import COMPOUND, DETACHED, SEND, Request
+from numba_ep.state.requests import AWAITS_OTHERS, COMPOUND, DETACHED, SEND, Request
 from numba_ep.supervision.failure import abandon
 
 _isend, _irecv = map(libmpi.function, ("Isend", "Irecv"))
@@ -81,6 +81,7 @@ def watch(request: Request, mpi: int) -> None:
     request.mpi = mpi
     push(request.endpoint.watched, request)
     request.endpoint.watched_count += 1
+    request.endpoint.watched_barriers += request.flags & AWAITS_OTHERS != 0
 
 
 @native(inline=True)
@@ -222,6 +223,7 @@ def test_watched(endpoint: Endpoint) -> bool:
             continue
         found = True
         endpoint.watched_count -= 1
+        endpoint.watched_barriers -= request.flags & AWAITS_OTHERS != 0
         if request.kind == COMPOUND:
             complete(request)
         else:

@@ -92,6 +92,8 @@ class Endpoint(Record):
     #: Requests with an MPI request in flight.
     watched: Annotated[requests.Queue, INLINE]
     watched_count: int
+    #: How many of them have the flag AWAITS_OTHERS.
+    watched_barriers: int
     #: A bit for each slot in which it awaits a payload that it has cleared.
     slots: int
     envelopes_sent: int

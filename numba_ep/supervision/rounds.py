@@ -34,6 +34,8 @@ class _Tally(NamedTuple):
     unsure: int = 0
     #: Whether it waits in another team too, which a process that has left does not answer for.
     elsewhere: int = 0
+    #: The barriers in the library that it waits for, which end only if all their processes come.
+    barriers: int = 0
 
 
 def _on_the_way(team: Team) -> int:
@@ -68,7 +70,10 @@ class Rounds:
     @property
     def is_still(self) -> bool:
         """Whether no process's endpoints can go on. All processes learn it in the same round."""
-        return self._quiet >= _QUIET_ROUNDS
+        # Each process polls the library in each round, which takes a barrier that all have entered
+        # a step further.
+        steps = 2 * (self._team.processes - 1).bit_length() if self._last.barriers else 0
+        return self._quiet >= _QUIET_ROUNDS + steps
 
     @property
     def is_hopeless(self) -> bool:
@@ -90,13 +95,14 @@ class Rounds:
         """Join the next round, with what identifies the waits, and the teams to answer for."""
         endpoints = [endpoint for team in teams for endpoint in endpoints_of(team)]
         activity = [activity_of(team) for team in teams]
-        in_library = any(each.watched_count for each in endpoints)  # which will complete
+        barriers = sum(each.watched_barriers for each in endpoints)
+        in_library = sum(each.watched_count for each in endpoints) != barriers  # sure to complete
         sweeps = PROCESS.sweeps.value
         is_same = (sight, activity) == (self.sight, self._activity) and sweeps != self._sweeps
         changed = not is_same or BUSY in activity or in_library
         others = sum(_on_the_way(team) for team in teams if team != self._team)
         own = _on_the_way(self._team)
-        self._sums[:] = _Tally(self.has_left, changed, own, others, unsure, elsewhere)
+        self._sums[:] = _Tally(self.has_left, changed, own, others, unsure, elsewhere, barriers)
         self.sight, self._activity, self._sweeps = sight, activity, sweeps
         self._request = self._processes.Iallreduce(MPI.IN_PLACE, self._sums)
 
