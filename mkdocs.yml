@@ -8,12 +8,14 @@ nav:
   - embedding.md
   - sharing.md
   - porting.md
+  - numba-mpi.md
   - calls.md
   - collectives.md
   - communicators.md
   - windows.md
   - cluster.md
   - tools.md
+  - testing.md
   - troubleshooting.md
   - limits.md
   - performance.md

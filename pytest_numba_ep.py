@@ -6,14 +6,20 @@ neither MPI nor Numba until a test asks for endpoints.
 
 from __future__ import annotations
 
-import contextlib
-import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 _COUNT = "numba_ep_endpoints"
+#: The session's configuration while it lasts. numba_ep then survives the failure of a team.
+running: pytest.Config | None = None
+
+
+@pytest.hookimpl(tryfirst=True)  # as a conftest.py may make a team
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    global running
+    running = running or early_config  # a test may run pytest again
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -22,6 +28,11 @@ def pytest_configure(config: pytest.Config) -> None:
         "endpoints(n, ..., timeout=None): run the test on n numba_ep endpoints in each process, "
         "once for each n; the fixture comm is the rank's communicator",
     )
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    global running
+    running = None if running is config else running
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -41,26 +52,27 @@ def comm(request: pytest.FixtureRequest) -> Any:
     return numba_ep.COMM_WORLD  # which other fixtures can hand on, as it follows the thread
 
 
-@contextlib.contextmanager
-def _heard_before_abort(config: pytest.Config) -> Iterator[None]:
-    """If numba_ep has to end the job, its reason must not stay in pytest's capture."""
-    capture = config.pluginmanager.getplugin("capturemanager")
-    ending = sys.modules.get("numba_ep.launch.ending")
-    if capture and ending:
-        ending.BEFORE_ABORT["pytest"] = capture.stop_global_capturing
-    yield
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
+    """A test that only some processes get to would wait for the others."""
+    if not item.get_closest_marker("endpoints"):
+        return (yield)
+    from numba_ep.launch.testing import same_outcome
+
+    with same_outcome():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, Any, Any]:
     marker, test = pyfuncitem.get_closest_marker("endpoints"), pyfuncitem.obj
-    if marker:
-        from numba_ep.launch.testing import run_test
+    if not marker:
+        return (yield)
+    from numba_ep.launch.testing import run_test
 
-        counts = [pyfuncitem.funcargs[_COUNT]] if len(marker.args) > 1 else marker.args
-        pyfuncitem.obj = lambda **fixtures: run_test(test, fixtures, *counts, **marker.kwargs)
+    counts = [pyfuncitem.callspec.params[_COUNT]] if len(marker.args) > 1 else marker.args
+    pyfuncitem.obj = lambda **fixtures: run_test(test, fixtures, *counts, **marker.kwargs)
     try:
-        with _heard_before_abort(pyfuncitem.config):
-            return (yield)
+        return (yield)
     finally:
         pyfuncitem.obj = test

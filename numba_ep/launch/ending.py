@@ -18,6 +18,7 @@ from mpi4py.run import set_abort_status
 
 from numba_ep import errors
 from numba_ep.communicators.lifetime import flush_output
+from numba_ep.launch import surviving
 from numba_ep.tracing import spools
 
 _GRACE_SECONDS = 2.0
@@ -44,7 +45,9 @@ def original(failures: list[BaseException]) -> BaseException:
 
 
 def _show_error() -> None:
-    error = original(_errors)
+    error, session = original(_errors), surviving.pytest_session()
+    if session and (capture := session.pluginmanager.getplugin("capturemanager")):
+        capture.stop_global_capturing()
     if error is not getattr(sys, "last_value", None):  # which Python has printed
         sys.stderr.write("".join(traceback.format_exception(error)))
     flush_output()
@@ -74,7 +77,10 @@ def _before_exit() -> None:
 
 
 def end_job(error: BaseException) -> None:
-    """Abort when the process exits, or in a moment if it goes on."""
+    """Abort when the process exits, or in a moment if it goes on. Under pytest, do neither."""
+    if surviving.is_wanted() and not isinstance(error, KeyboardInterrupt):
+        surviving.KEPT.append(error)
+        return
     _errors.append(error)
     if _once.acquire(blocking=False):
         code = error.code if isinstance(error, SystemExit) else None

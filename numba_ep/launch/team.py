@@ -22,10 +22,10 @@ from numba_ep.interface.comm import Intracomm
 from numba_ep.jit import sequences
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
 from numba_ep.jit.patches.all import Runners
-from numba_ep.launch import checks, finalizing, loops, settings
+from numba_ep.launch import checks, finalizing, loops, settings, surviving
 from numba_ep.launch.ending import end_job
 from numba_ep.launch.running import Runner
-from numba_ep.launch.wiring import Wiring
+from numba_ep.launch.wiring import FREE, Wiring
 from numba_ep.sharing import launching
 from numba_ep.state.endpoints import Team as TeamRecord
 from numba_ep.supervision import crews, diagnosis
@@ -36,10 +36,10 @@ from numba_ep.supervision.waits import is_called_from_wait
 from numba_ep.tracing import spools, stand_ins
 from numba_ep.windows.release import drop_all_windows, expire_windows
 
-_FREE = errors.call("Team.Free")
 #: The teams that have not been freed, by handle, oldest first.
 _wirings: dict[int, Wiring] = {}
 _runners: dict[int, Runner] = {}
+_relays: dict[int, surviving.Relay] = {}
 
 
 class Team(Handle):
@@ -97,15 +97,20 @@ class Team(Handle):
         if not failed:
             try:
                 wiring.settle()
+                if self._word in _relays:  # which has nobody left to tell
+                    _relays[self._word].finish()
                 check_all_comms(team)
             except BaseException as error:
                 _abandon_if(error, wiring)
-                if team.processes == 1:
+                if team.processes == 1 or self._word in _relays:
                     self.Free()
                 raise
         background.withdraw(wiring)
-        if failed and team.processes > 1:  # the job is ending, and nobody else would take part
-            end_job(errors.exception(ENDED, _FREE, -1, failed - 1))
+        if relay := _relays.pop(self._word, None):
+            relay.finish()
+        is_stranded = failed and team.processes > 1 and not wiring.has_settled
+        if is_stranded and not relay:  # the job is ending, and nobody else would take part
+            end_job(errors.exception(ENDED, FREE, -1, failed - 1))
             return
         if team in RUNNING:  # Ctrl-C has left threads behind, which use it
             return
@@ -115,10 +120,13 @@ class Team(Handle):
         _shut_out_calls(team)
         spools.close_tracks(team)
         diagnosis.forget(team)
-        drop_all_windows(team)
-        drop_all_comms(team)
         del _wirings[self._word]
         launching.forget_team(self._word)
+        if is_stranded:
+            surviving.KEPT.append(wiring)
+            return
+        drop_all_windows(team)
+        drop_all_comms(team)
         close_team(team)
         wiring.close()
         if leftovers:
@@ -203,6 +211,8 @@ def create_endpoints(
     launching.note_team(wiring.team.word, wiring.team.count, wiring.cores, wiring.share)
     finalizing.precede_library(_free_remaining)
     diagnosis.watch(wiring.team, wiring.rounds)
+    if wiring.processes and surviving.is_wanted():
+        _relays[wiring.team.word] = surviving.Relay(wiring.team, wiring.processes)
     crews.count_interrupts()
     make_first_comms(wiring.team)
     spools.open_tracks(wiring.team, parent)

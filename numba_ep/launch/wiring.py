@@ -24,8 +24,10 @@ from numba_ep.launch.placement import allowance, fair_share, is_crowded
 from numba_ep.launch.settings import Settings, refuse
 from numba_ep.state.endpoints import PROCESS, Endpoint, Peer, Team, endpoints_of
 from numba_ep.state.inboxes import Inbox
+from numba_ep.supervision.failure import ENDED
 from numba_ep.supervision.rounds import Rounds
 
+FREE = errors.call("Team.Free")
 _MOST_LANES = 16
 _PEER = np.dtype([("inbox", np.int64), ("process", np.int32), ("index", np.int32)])
 _ALIGNMENT = 128
@@ -34,10 +36,15 @@ _SHARED_FILES = "/dev/shm"
 _LIBRARY_ROOM = 4 << 20
 
 
-def await_library(request: MPI.Request | Rounds) -> None:
-    """Complete one of mpi4py's requests, while all endpoints of the process make progress."""
+def await_library(request: MPI.Request | Rounds, team: Team | None = None) -> None:
+    """Complete one of mpi4py's requests, while all endpoints of the process make progress.
+
+    Given a team, raise `EndpointFailed` if that fails meanwhile.
+    """
     start = time.monotonic()
     while not request.Test():
+        if team and team.failed.value:
+            raise errors.exception(ENDED, FREE, -1, team.failed.value - 1)
         if not (PROCESS.teams and sweep()):
             waited = time.monotonic() - start
             time.sleep(min(waited / 8, 0.002)) if waited > 0.001 else os.sched_yield()
@@ -76,6 +83,8 @@ class Wiring:
         self.processes: MPI.Intracomm | None = None
         self._watch: MPI.Intracomm | None = None
         self.rounds: Rounds | None = None
+        #: Whether all processes have finished with the team, so that they can close it.
+        self.has_settled = False
         wishes = [settings]
         if parent.size > 1:
             await_library(parent.Ibarrier())
@@ -186,10 +195,11 @@ class Wiring:
     def settle(self) -> None:
         """Serve the other processes until all of them have finished with the team."""
         if self.processes and self.rounds:
-            await_library(self.rounds)
+            await_library(self.rounds, self.team)
             if self._lanes:
                 self.team.closing = True
                 self._drain_network(self.processes)
+        self.has_settled = True
 
     def close(self) -> None:
         """Free all that was made, once the team has stopped."""

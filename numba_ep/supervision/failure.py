@@ -17,8 +17,9 @@ from numba_ep.state.endpoints import PROCESS, Endpoint, Team
 from numba_ep.state.locks import await_zero, lock, unlock, wake
 
 #: What can end a team, apart from the rank of an endpoint.
-CALLER, CHUNK, STUCK, FREED = range(-5, -1)
+ELSEWHERE, CALLER, CHUNK, STUCK, FREED = range(-6, -1)
 _REASONS = {
+    ELSEWHERE: "it failed in another process",
     CALLER: "the code around its endpoints raised an exception",
     CHUNK: "a prange loop that uses it raised an exception",
     STUCK: "it was stuck",
