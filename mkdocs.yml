@@ -10,9 +10,11 @@ nav:
   - porting.md
   - numba-mpi.md
   - calls.md
+  - datatypes.md
   - collectives.md
   - communicators.md
   - windows.md
+  - files.md
   - cluster.md
   - tools.md
   - testing.md

@@ -8,6 +8,7 @@ from harness import ROOT
 ANSWERS = {
     "conjugate_gradients": ("2 ranks: maximum 0.062500", "4 ranks: maximum 0.062500"),
     "embedding": ("ranks: amplitude 0.290843 after 200 steps",) * 2,
+    "fft3d": ("4 ranks, then 3: peak 0.612431", "8 ranks, then 7: peak 0.612431"),
     "heat": ("ranks: mean temperature 0.186969 after 1873 steps",) * 2,
     "io_server": ("4 ranks: wrote 5 frames of 9600 particles",) * 2,
     "monte_carlo": ("2 ranks: transmission 0.060368", "4 ranks: transmission 0.060368"),

@@ -97,7 +97,7 @@ def _says_nothing_more(buffer: Buffer) -> bool:
         buffer.flags & ~READ_ONLY == SPECIFIED
         and buffer.datatype == LIBRARY_TYPES.words[buffer.element]
         and LIBRARY_TYPES.of_element[buffer.element] != 0
-        and buffer.nbytes % buffer.itemsize == 0
+        and not buffer.nbytes & (buffer.itemsize - 1)  # each such size is a power of two
     )
 
 

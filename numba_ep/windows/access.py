@@ -114,7 +114,7 @@ def _fit_to_target(
         reach.low, reach.high = lowest(datatype, count), highest(datatype, count)
         access.count = count if room == access.nbytes else 0
         # The library counts the bytes of a padded pair otherwise, and wants all items filled.
-        access.datatype = datatype.handle if access.count and not datatype.signature else 0
+        access.datatype = datatype.handle if access.count and datatype.signature >= 0 else 0
     access.place.nbytes = access.nbytes
 
 
