@@ -174,6 +174,18 @@ ep.run(work, endpoints=2)
     assert {"peer": 1, "bytes": 24}.items() <= calls[2]["args"].items()
 
 
+def test_files(traced):
+    program = """
+def work(comm):
+    file = ep.File.Open(comm, "data", ep.MODE_CREATE | ep.MODE_WRONLY)
+    file.Write_at(24 * comm.rank, np.ones(3))
+    file.Close()
+ep.run(work, endpoints=2)
+"""
+    (write,) = (e for e in traced(program).of("rank 1") if e["name"] == "Write_at")
+    assert write["args"]["bytes"] == 24
+
+
 def test_a_full_track_keeps_its_first_and_last_calls(traced):
     program = """
 def chatter(comm):

@@ -32,6 +32,7 @@ from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
 from numba_ep.passthrough.collectives import pass_collective
 from numba_ep.passthrough.functions import declare, declare_forms
+from numba_ep.state import roles
 from numba_ep.state.collectives import NO_BOARD
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.requests import HELD
@@ -198,20 +199,28 @@ def _start_vector(
 
 
 @native(nogil=True)
-def barrier(word: int, call: int) -> int:
+def barrier(word: roles.Comm, call: roles.Call) -> int:
     """Every form of barrier. Return its request, or 0 if it is blocking."""
     return _with_equal_counts(enter(word, call), call, NULL, NULL, 0, 0)
 
 
 @native(nogil=True)
-def collective(word: int, call: int, sent: Buffer, received: Buffer, root: int, op: int) -> None:
+def collective(
+    word: roles.Comm, call: roles.Call, sent: Buffer, received: Buffer, root: roles.Root, op: int
+) -> None:
     """Any other blocking collective whose ranks have equal counts."""
     _with_equal_counts(enter(word, call), call, sent, received, root, op)
 
 
 @native(nogil=True, keeps=True)
 def any_collective(
-    word: int, call: int, sent: Buffer, received: Buffer, root: int, op: int, counts: Words
+    word: roles.Comm,
+    call: roles.Call,
+    sent: Buffer,
+    received: Buffer,
+    root: roles.Root,
+    op: int,
+    counts: Words,
 ) -> int:
     """Any form of any collective but a barrier. `counts` is for `Reduce_scatter`."""
     comm = enter(word, call)

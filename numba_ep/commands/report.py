@@ -21,7 +21,7 @@ _CHAPTERS = {
         r"|reduce_scatter(_block)?|(ex)?scan)[vw]?"
     ),
     "in windows": re.compile(r"(?i)Win\.r?(put|get|(get_)?accumulate|fetch_and_op|compare_\w+)"),
-    "in files": re.compile(r"(?i)File\.i?(read|write)\w*(?<!_end)"),
+    "in files": re.compile(r"(?i)i?(read|write)\w*(?<!_end)"),
 }
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from numba_ep.collectives.entry import broadcast_within, start_broadcast_within
 from numba_ep.collectives.routes import ask_library
 from numba_ep.communicators.attributes import copy_attributes
@@ -18,6 +20,7 @@ from numba_ep.passthrough.communicators import (
     pass_dup,
     pass_start_idup,
 )
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm, Context
 from numba_ep.state.rankmaps import hold_rank_map
 
@@ -72,7 +75,7 @@ def _inherit(new: Comm, comm: Comm) -> int:
 
 
 @native(nogil=True)
-def dup(word: int, info: int) -> int:
+def dup(word: Annotated[roles.Comm, DUP], info: int) -> int:
     """`Dup`. `info` is the library's handle of the hints, or 0."""
     comm = enter(word, DUP)
     if comm.is_passthrough:
@@ -81,7 +84,7 @@ def dup(word: int, info: int) -> int:
 
 
 @native(nogil=True)
-def begin_idup(word: int) -> int:
+def begin_idup(word: Annotated[roles.Comm, IDUP]) -> int:
     """The first half of `Idup`: return the duplicate, which lacks its id or its library handle."""
     comm = enter(word, IDUP)
     if comm.is_passthrough:
@@ -93,7 +96,7 @@ def begin_idup(word: int) -> int:
 
 
 @native(nogil=True)
-def start_idup(word: int, new_word: int, info: int) -> int:
+def start_idup(word: Annotated[roles.Comm, IDUP], new_word: int, info: int) -> int:
     """The second half: return the request that fills in what the duplicate lacks."""
     comm = enter(word, IDUP)
     new = enter(new_word, IDUP)

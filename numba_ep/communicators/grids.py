@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from mpi4py import MPI
 
 from numba_ep import libmpi
@@ -24,6 +26,7 @@ from numba_ep.passthrough.communicators import (
     pass_create_cart,
     pass_sub,
 )
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm
 
 _CART = MPI.CART
@@ -108,7 +111,9 @@ def _lay_grid(new: Comm, source: Grid, remain: Int64s) -> int:
 
 
 @native(nogil=True)
-def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
+def create_cart(
+    word: Annotated[roles.Comm, _CREATE], dims: Words, periods: Words, reorder: int
+) -> int:
     """`Create_cart`."""
     comm = enter(word, _CREATE)
     grid = stack(Grid)
@@ -127,7 +132,7 @@ def create_cart(word: int, dims: Words, periods: Words, reorder: int) -> int:
 
 
 @native(nogil=True)
-def cart_map(word: int, dims: Words, periods: Words) -> int:
+def cart_map(word: Annotated[roles.Comm, _MAP], dims: Words, periods: Words) -> int:
     """`Cart_map`."""
     comm = enter(word, _MAP)
     grid = stack(Grid)
@@ -138,7 +143,7 @@ def cart_map(word: int, dims: Words, periods: Words) -> int:
 
 
 @native(nogil=True)
-def sub_grid(word: int, remain: Words) -> int:
+def sub_grid(word: Annotated[roles.Comm, _SUB], remain: Words) -> int:
     """`Sub`."""
     grid = stack(Grid)
     comm = _enter_grid(word, _SUB, grid)

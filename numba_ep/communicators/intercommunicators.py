@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from mpi4py import MPI
 
 from numba_ep.arguments.groups import count_common
@@ -33,6 +35,7 @@ from numba_ep.passthrough.communicators import (
     pass_create_intercomm,
     pass_merge,
 )
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map, release_rank_map
 
@@ -111,7 +114,9 @@ def _build_intercomm(groups: _Groups) -> int:
 
 
 @native(nogil=True)
-def create_intercomm(word: int, leader: int, peer_word: int, other: int, tag: int) -> int:
+def create_intercomm(
+    word: Annotated[roles.Comm, _CREATE], leader: int, peer_word: int, other: int, tag: int
+) -> int:
     """`Create_intercomm`. The last three arguments count on the leader alone."""
     comm = enter(word, _CREATE)
     require_intra(comm)
@@ -149,7 +154,7 @@ def _build_remote_first(comm: Comm) -> int:
 
 
 @native(nogil=True)
-def merge(word: int, high: int) -> int:
+def merge(word: Annotated[roles.Comm, _MERGE], high: int) -> int:
     """`Merge`. If both groups say the same, that whose rank 0 is first in the team comes first."""
     comm = enter(word, _MERGE)
     require_inter(comm)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
+from typing import Annotated
 
 from mpi4py import MPI
 
@@ -29,6 +30,7 @@ from numba_ep.libmpi import HANDLES
 from numba_ep.passthrough.communicators import (
     pass_free,
 )
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm, Context
 from numba_ep.state.endpoints import Team
 from numba_ep.state.pools import give_back, record_at
@@ -124,7 +126,7 @@ def _free_unless_predefined(comm: Comm) -> bool:
 
 
 @native(nogil=True)
-def free_comm(word: int, if_possible: bool) -> None:
+def free_comm(word: Annotated[roles.Comm, _FREE], if_possible: bool) -> None:
     """`Free`. It waits for nobody: requests need only the id, which is never used again."""
     if if_possible and not find_comm(word):
         return
@@ -149,7 +151,7 @@ def _before_abort() -> int:
 
 
 @native
-def abort(word: int, code: int) -> None:
+def abort(word: Annotated[roles.Comm, _ABORT], code: int) -> None:
     """`Abort`."""
     comm = enter(word, _ABORT)
     _before_abort()

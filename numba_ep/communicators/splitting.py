@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from mpi4py import MPI
 
 from numba_ep.arguments.groups import Group, rank_in
@@ -35,6 +37,7 @@ from numba_ep.passthrough.communicators import (
     pass_split,
     pass_split_type,
 )
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.endpoints import Peer
 from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
@@ -155,7 +158,7 @@ def _split_word(comm: Comm, color: int, key: int) -> int:
 
 
 @native(nogil=True)
-def split(word: int, color: int, key: int) -> int:
+def split(word: Annotated[roles.Comm, _SPLIT], color: int, key: int) -> int:
     """`Split`."""
     comm = enter(word, _SPLIT)
     if color < 0 and color != UNDEFINED:
@@ -166,7 +169,7 @@ def split(word: int, color: int, key: int) -> int:
 
 
 @native(nogil=True)
-def split_type(word: int, kind: int, key: int, info: int) -> int:
+def split_type(word: Annotated[roles.Comm, _SPLIT_TYPE], kind: int, key: int, info: int) -> int:
     """`Split_type`. Of the hardware, endpoints know only who shares their memory."""
     comm = enter(word, _SPLIT_TYPE)
     if comm.is_passthrough:
@@ -182,7 +185,7 @@ def split_type(word: int, kind: int, key: int, info: int) -> int:
 
 
 @native(nogil=True)
-def create(word: int, group_word: int) -> int:
+def create(word: Annotated[roles.Comm, _CREATE], group_word: int) -> int:
     """`Create`. The ranks of an intracommunicator may give different groups, if disjoint."""
     comm = enter(word, _CREATE)
     group = subgroup_of(comm, group_word)
@@ -201,7 +204,7 @@ def _adopt_group(group: Group) -> int:
 
 
 @native(nogil=True)
-def create_group(word: int, group_word: int, tag: int) -> int:
+def create_group(word: Annotated[roles.Comm, _CREATE_GROUP], group_word: int, tag: int) -> int:
     """`Create_group`, in which only the members take part."""
     comm = enter(word, _CREATE_GROUP)
     require_intra(comm)

@@ -45,6 +45,7 @@ from numba_ep.passthrough.invocation import (
     last_argument,
     type_of,
 )
+from numba_ep.state import roles
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.requests import BLOCK, DISPOSE, HELD, POLL, POLLED, REPORTS, Request
 
@@ -123,7 +124,9 @@ def _pass_access(file: File, number: int, offset: int, buffer: Buffer, status: i
 
 
 @native(nogil=True, keeps=True)
-def access_file(handle: int, number: int, offset: int, buffer: Buffer, status: int) -> int:
+def access_file(
+    handle: roles.File, number: roles.Call, offset: int, buffer: Buffer, status: int
+) -> int:
     """Any read or write. Return its request, or 0 if it is blocking."""
     file = find_file(handle, number)
     if file.is_passthrough:

@@ -17,6 +17,7 @@ from numba_ep.jit.primitives import copy_bytes, load_acquire, stack, store_relax
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.libmpi import UNDEFINED
 from numba_ep.p2p.statuses import empty_status, report, report_error
+from numba_ep.state import roles
 from numba_ep.state.endpoints import PROCESS, Endpoint
 from numba_ep.state.locks import lock
 from numba_ep.state.requests import (
@@ -150,7 +151,7 @@ def finish(request: Request, site: Site, status: int) -> int:
 
 
 @native(nogil=True)
-def complete_one(word: int, call: int, status: int) -> bool:
+def complete_one(word: roles.Request, call: roles.Call, status: roles.Status) -> bool:
     """Return whether a request is complete, or null, or inactive."""
     request = find_request(word)
     if _state(request) == ACTIVE and not _finish_or_poll(request, call):
@@ -173,7 +174,7 @@ def _status_at(statuses: Words, index: int) -> int:
 
 
 @native(nogil=True)
-def complete_all(requests: Words, call: int, statuses: Words) -> bool:
+def complete_all(requests: roles.Requests, call: roles.Call, statuses: roles.Statuses) -> bool:
     """Return whether all are complete. Only then is any of them retired."""
     _check_statuses(call, requests, statuses)
     for i in range(requests.length):
@@ -228,7 +229,7 @@ def _find_complete(requests: Words, call: int, found: Int64s, most: int) -> int:
 
 
 @native(nogil=True)
-def complete_any(requests: Words, call: int, status: int) -> int:
+def complete_any(requests: roles.Requests, call: roles.Call, status: roles.Status) -> int:
     """Return the index of a complete request; UNDEFINED if none is active; or else NONE."""
     found = stack(Int64s)
     count = _find_complete(requests, call, found, 1)
@@ -242,7 +243,9 @@ def complete_any(requests: Words, call: int, status: int) -> int:
 
 
 @native(nogil=True)
-def complete_some(requests: Words, call: int, statuses: Words, found: Words) -> int:
+def complete_some(
+    requests: roles.Requests, call: roles.Call, statuses: roles.Statuses, found: roles.Indices
+) -> int:
     """Put the indices of the complete requests in `found`, and return how many, or NONE."""
     _check_statuses(call, requests, statuses)
     count = _find_complete(requests, call, found.items, requests.length)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import Words
 from numba_ep.engine import matching
 from numba_ep.engine.comms import enter
 from numba_ep.engine.errands import leave
@@ -18,6 +17,7 @@ from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_rel
 from numba_ep.p2p.transfers import start_transfer
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.invocation import Stage, adopt_request, reap_orphan
+from numba_ep.state import roles
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.pools import SHORT_MASK, expire, find_short, revive
 from numba_ep.state.requests import (
@@ -74,7 +74,7 @@ def _existing(word: int, call: int) -> Request:
 
 
 @native(nogil=True)
-def start(word: int, call: int) -> None:
+def start(word: roles.Request, call: roles.Call) -> None:
     """Start a persistent request."""
     request = _existing(word, call)
     if load_acquire(request.state) != INACTIVE:
@@ -95,14 +95,14 @@ def start(word: int, call: int) -> None:
 
 
 @native(nogil=True)
-def start_all(requests: Words, call: int) -> None:
+def start_all(requests: roles.Requests, call: roles.Call) -> None:
     """Start persistent requests, in order."""
     for i in range(requests.length):
         start(requests.items[i], call)
 
 
 @native(nogil=True)
-def cancel(word: int, call: int) -> None:
+def cancel(word: roles.Request, call: roles.Call) -> None:
     """Cancel a receive or a synchronous send that nothing has matched. Any other completes."""
     request = _existing(word, call)
     if request.kind == POLLED:
@@ -122,7 +122,7 @@ def cancel(word: int, call: int) -> None:
 
 
 @native(nogil=True)
-def free_request(word: int, call: int) -> None:
+def free_request(word: roles.Request, call: roles.Call) -> None:
     """Make a request's handle null. If it is active, it goes on and is released when complete."""
     request = _existing(word, call)
     endpoint = request.endpoint
@@ -150,7 +150,7 @@ def wrap_library_request(call: int, handle: int) -> int:
 
 
 @native(nogil=True)
-def flush_buffered(word: int, call: int) -> None:
+def flush_buffered(word: roles.Comm, call: roles.Call) -> None:
     """Wait until all buffered sends of a communicator's endpoint are delivered."""
     comm = enter(word, call)
     waiter = stack(Waiter)

@@ -22,6 +22,7 @@ from numba_ep.p2p.statuses import fill_status, no_process, report_message
 from numba_ep.p2p.transfers import NOBODY, pattern_mask, start_transfer
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.messages import pass_matched, pass_probe
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.pools import expire, revive
@@ -54,7 +55,13 @@ def _look(comm: Comm, call: int, match: int, mask: int, status: int) -> int:
 
 
 @native(nogil=True)
-def probe(word: int, call: int, source: int, tag: int, status: int) -> int:
+def probe(
+    word: roles.Comm,
+    call: roles.Call,
+    source: roles.Source,
+    tag: roles.RecvTag,
+    status: roles.Status,
+) -> int:
     """Return 0 if there is no such message. Else not 0, and a message if the call CLAIMS."""
     comm = enter(word, call)
     if source == PROC_NULL:
@@ -105,7 +112,9 @@ def _receive_nothing(site: Site) -> Request:
 
 
 @native(nogil=True, keeps=True)
-def receive_message(word: int, call: int, buffer: Buffer, status: int) -> int:
+def receive_message(
+    word: roles.Request, call: roles.Call, buffer: Buffer, status: roles.Status
+) -> int:
     """`Message.Recv` and `Message.Irecv`."""
     if not live_message(word):
         fail_call(call, -1, _NULL)

@@ -28,6 +28,7 @@ from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, PROC_NULL
 from numba_ep.p2p.completion import finish
 from numba_ep.p2p.statuses import no_process, report_message
 from numba_ep.passthrough.messages import pass_exchange, pass_transfer
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import Endpoint
 from numba_ep.state.inboxes import EAGER
@@ -130,7 +131,9 @@ def _post_send(comm: Comm, call: int, peer: int, match: int, span: Span) -> int:
 
 
 @native(nogil=True)
-def send(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> None:
+def send(
+    word: roles.Comm, call: roles.Call, buffer: Buffer, dest: roles.Dest, tag: roles.SendTag
+) -> None:
     """A blocking send."""
     comm = enter(word, call)
     narrow(comm, buffer, False)
@@ -146,7 +149,9 @@ def send(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> None:
 
 
 @native(nogil=True, brief=True, keeps=True)
-def isend(word: int, call: int, buffer: Buffer, dest: int, tag: int) -> int:
+def isend(
+    word: roles.Comm, call: roles.Call, buffer: Buffer, dest: roles.Dest, tag: roles.SendTag
+) -> int:
     """A nonblocking or persistent send."""
     comm = enter(word, call)
     narrow(comm, buffer, False)
@@ -223,7 +228,14 @@ def _receive_now(
 
 
 @native(nogil=True)
-def receive(word: int, call: int, buffer: Buffer, source: int, tag: int, status: int) -> None:
+def receive(
+    word: roles.Comm,
+    call: roles.Call,
+    buffer: Buffer,
+    source: roles.Source,
+    tag: roles.RecvTag,
+    status: roles.Status,
+) -> None:
     """A blocking receive."""
     comm = enter(word, call)
     narrow(comm, buffer, True)
@@ -234,7 +246,9 @@ def receive(word: int, call: int, buffer: Buffer, source: int, tag: int, status:
 
 
 @native(nogil=True, brief=True, keeps=True)
-def ireceive(word: int, call: int, buffer: Buffer, source: int, tag: int) -> int:
+def ireceive(
+    word: roles.Comm, call: roles.Call, buffer: Buffer, source: roles.Source, tag: roles.RecvTag
+) -> int:
     """A nonblocking or persistent receive."""
     comm = enter(word, call)
     narrow(comm, buffer, True)
@@ -289,8 +303,8 @@ def _exchange(
 
 @native(nogil=True, keeps=True)
 def exchange(
-    word: int, call: int, sent: Buffer, dest: int, sendtag: int, received: Buffer, source: int,
-    recvtag: int, status: int,
+    word: roles.Comm, call: roles.Call, sent: Buffer, dest: roles.Dest, sendtag: roles.SendTag,
+    received: Buffer, source: roles.Source, recvtag: roles.RecvTag, status: roles.Status,
 ) -> int:  # fmt: skip
     """`Sendrecv` and `Isendrecv`."""
     return _exchange(word, call, sent, dest, sendtag, received, source, recvtag, status)
@@ -298,8 +312,8 @@ def exchange(
 
 @native(nogil=True, keeps=True)
 def replace(
-    word: int, call: int, buffer: Buffer, dest: int, sendtag: int, source: int, recvtag: int,
-    status: int,
+    word: roles.Comm, call: roles.Call, buffer: Buffer, dest: roles.Dest, sendtag: roles.SendTag,
+    source: roles.Source, recvtag: roles.RecvTag, status: roles.Status,
 ) -> int:  # fmt: skip
     """`Sendrecv_replace` and `Isendrecv_replace`."""
     return _exchange(word, call, buffer, dest, sendtag, buffer, source, recvtag, status)

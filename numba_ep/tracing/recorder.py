@@ -10,6 +10,7 @@ from typing import Annotated
 from numba_ep.arguments.collective import REDUCE, kind_of
 from numba_ep.buffers.buffer import IN_PLACE, IS_NONE, Buffer, Words
 from numba_ep.engine.comms import COMMS, find_comm
+from numba_ep.files.state import FILES
 from numba_ep.jit.bridge import MAX_ARGUMENTS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, native, rethrow
@@ -63,7 +64,7 @@ class Plan(Record):
     #: The pool that `word` is a handle in, and the size of its records.
     pool: Pool
     size: int
-    #: Where those records hold their communicator, or 0 if they are requests or communicators.
+    #: Where those records hold their communicator (a file: its handle), or 0 if they have none.
     comm_offset: int
     #: From here on, the indices of arguments.
     word: int
@@ -79,6 +80,9 @@ class Plan(Record):
     requests: int
     statuses: int
     found: int
+
+
+ARGUMENTS = [*Plan.__annotations__][[*Plan.__annotations__].index("word") :]
 
 
 class Invocation(Outcome):
@@ -245,7 +249,8 @@ def record(plan: Plan, run: Invocation) -> int:
     if found and plan.pool == REQUESTS:
         track = open_track_of(Request(found).endpoint)
     elif found:
-        comm = Comm(found if plan.pool == COMMS else Int64s(found + plan.comm_offset)[0])
+        held = found if plan.pool == COMMS else Int64s(found + plan.comm_offset)[0]
+        comm = find_comm(held) if plan.pool == FILES else Comm(held)
         track = open_track_of(comm.endpoint if comm else PASSTHROUGH)
     if track:
         _lend_statuses(plan, run)

@@ -1,20 +1,18 @@
 """Gives every entry native a stand-in that records it, if tracing is on.
 
-An entry is a `nogil` native whose first parameter is `word` or `requests`, and which either takes
-`call` or names one. What its other parameters mean is read from their names, so a new call is
-traced with no work of its own.
+An entry declares what its arguments mean with the annotations of `state.roles`.
 """
 
 from __future__ import annotations
 
 import inspect
+import typing
 from typing import Any
 
-from numba_ep import windows
 from numba_ep.buffers.buffer import Buffer
 from numba_ep.communicators import lifetime
 from numba_ep.engine.comms import COMMS
-from numba_ep.errors import is_call
+from numba_ep.files.state import FILES, File
 from numba_ep.jit.build import compiling
 from numba_ep.jit.compilations import after_each_compilation
 from numba_ep.jit.native import NATIVES, Native, native
@@ -22,21 +20,19 @@ from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import singleton
 from numba_ep.p2p import completion, control, probes, transfers
 from numba_ep.state.comms import Comm
-from numba_ep.state.pools import Pool
 from numba_ep.state.requests import REQUESTS, Request
+from numba_ep.state.roles import Subject
 from numba_ep.state.tracks import TRACING
 from numba_ep.state.windows import WINDOWS, Window
 from numba_ep.tracing import marks, recorder, spools
 from numba_ep.tracing.recorder import ABSENT, Invocation, Plan, record
-from numba_ep.windows.lifetime import make_window
 
-#: For each index in a `Plan`, the names that its parameter may have.
-_NAMES = {
-    "dest": ("dest", "rank"),
-    "sendtag": ("sendtag", "tag"),
-    "recvtag": ("recvtag", "tag"),
-    **{name: (name,) for name in ("word", "call", "source", "root", "status")},
-    **{name: (name,) for name in ("requests", "statuses", "found")},
+#: The pool of each kind of handle, the size of its records, and where they hold a communicator.
+_POOLS = {
+    Subject.COMM: (COMMS, Comm.SIZE, 0),
+    Subject.REQUEST: (REQUESTS, Request.SIZE, 0),
+    Subject.WINDOW: (WINDOWS, Window.SIZE, Window.layout()[0]["comm"].offset),
+    Subject.FILE: (FILES, File.SIZE, File.layout()[0]["comm"].offset),
 }
 _ACTIONS: dict[Any, int] = {
     lifetime.abort: recorder.ABORTS,
@@ -48,48 +44,29 @@ _ACTIONS: dict[Any, int] = {
     completion.complete_any: recorder.COMPLETES_ANY,
     completion.complete_some: recorder.COMPLETES_SOME,
 }
-_ON_REQUESTS = {
-    control.start, control.start_all, control.cancel, control.free_request, probes.receive_message,
-    completion.complete_one, completion.complete_all, completion.complete_any,
-    completion.complete_some,
-}  # fmt: skip
 
 
-def _parameters(entry: Native) -> dict[str, Any]:
-    return dict(zip(inspect.signature(entry.function).parameters, entry.hints))
-
-
-def _own_call(entry: Native) -> int:
-    """Return the call that an entry names, or 0."""
-    values = map(entry.function.__globals__.get, entry.function.__code__.co_names)
-    return next(filter(is_call, values), 0)
+def _roles(entry: Native) -> list[tuple[Any, ...]]:
+    """Return what the annotation of each parameter says beside its type."""
+    hints = typing.get_type_hints(entry.function, include_extras=True)
+    names = inspect.signature(entry.function).parameters
+    return [getattr(hints[name], "__metadata__", ()) for name in names]
 
 
 def _is_entry(entry: Native) -> bool:
-    if not entry.nogil or entry.lazy:
-        return entry in _ACTIONS
-    names = list(_parameters(entry))
-    return names[:1] in (["word"], ["requests"]) and bool("call" in names or _own_call(entry))
-
-
-def _subject(entry: Native) -> tuple[Pool, int, int]:
-    """Return the pool of an entry's handles, the size of its records, and `comm_offset`."""
-    if entry in _ON_REQUESTS:
-        return REQUESTS, Request.SIZE, 0
-    if entry.function.__module__.startswith(windows.__name__) and entry is not make_window:
-        return WINDOWS, Window.SIZE, Window.layout()[0]["comm"].offset
-    return COMMS, Comm.SIZE, 0
+    return any(isinstance(each, Subject) for role in _roles(entry)[:1] for each in role)
 
 
 def _plan(entry: Native) -> Plan:
-    parameters = _parameters(entry)
-    names, plan = list(parameters), singleton(Plan, f"plan.{entry.symbol}")
-    for field, spellings in _NAMES.items():
-        setattr(plan, field, next((names.index(n) for n in spellings if n in names), ABSENT))
-    buffers = [index for index, hint in enumerate(parameters.values()) if hint is Buffer]
-    plan.sent, plan.received = [*buffers, ABSENT, ABSENT][:2]
-    plan.function, plan.own_call = entry.own_address(), _own_call(entry)
-    plan.pool, plan.size, plan.comm_offset = _subject(entry)
+    roles, plan = _roles(entry), singleton(Plan, f"plan.{entry.symbol}")
+    places = {role[0]: index for index, role in enumerate(roles) if role}
+    buffers = [index for index, hint in enumerate(entry.hints[:-1]) if hint is Buffer]
+    places.update(zip(("sent", "received"), buffers))
+    for field in recorder.ARGUMENTS:
+        setattr(plan, field, places.get(field, ABSENT))
+    _, subject, *own_call = roles[0]
+    plan.function, plan.own_call = entry.own_address(), sum(own_call)
+    plan.pool, plan.size, plan.comm_offset = _POOLS[subject]
     transfer = entry.function.__module__ == transfers.__name__
     plan.action = recorder.TRANSFERS if transfer else _ACTIONS.get(entry, recorder.OTHER)
     return plan

@@ -37,6 +37,7 @@ from numba_ep.kernels.operations import NULL_OP
 from numba_ep.kernels.reductions import NO_OP, REPLACE, UNDEFINED, reducer
 from numba_ep.libmpi import PROC_NULL
 from numba_ep.passthrough.windows import pass_access, pass_single
+from numba_ep.state import roles
 from numba_ep.state.requests import HELD
 from numba_ep.state.windows import (
     ACCUMULATE,
@@ -194,7 +195,13 @@ def any_put(
 
 @native(nogil=True, keeps=True)
 def get(
-    word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int
+    word: roles.Window,
+    call: roles.Call,
+    origin: Buffer,
+    rank: roles.Dest,
+    displacement: int,
+    count: int,
+    datatype: int,
 ) -> int:
     """`Get` and `Rget`."""
     win = enter_window(word, call)
@@ -213,8 +220,8 @@ def any_accumulate(
 
 @native(nogil=True, keeps=True)
 def get_accumulate(
-    word: int, call: int, origin: Buffer, result: Buffer, rank: int, displacement: int, count: int,
-    datatype: int, op: int,
+    word: roles.Window, call: roles.Call, origin: Buffer, result: Buffer, rank: roles.Dest,
+    displacement: int, count: int, datatype: int, op: int,
 ) -> int:  # fmt: skip
     """`Get_accumulate` and `Rget_accumulate`. With NO_OP, the origin may be None."""
     win = enter_window(word, call)
@@ -254,8 +261,8 @@ def any_fetch_and_op(
 
 @native(nogil=True, keeps=True)
 def compare_and_swap(
-    word: int, call: int, origin: Buffer, compare: Buffer, result: Buffer, rank: int,
-    displacement: int,
+    word: roles.Window, call: roles.Call, origin: Buffer, compare: Buffer, result: Buffer,
+    rank: roles.Dest, displacement: int,
 ) -> None:  # fmt: skip
     """`Compare_and_swap`. Items are equal if their bytes are."""
     win = enter_window(word, call)

@@ -24,6 +24,7 @@ from numba_ep.passthrough.windows import (
     pass_synchronisation,
     pass_with_group,
 )
+from numba_ep.state import roles
 from numba_ep.state.requests import ACTIVE
 from numba_ep.state.windows import COMPLETE_TAG, POST_TAG, Window, enter_window
 from numba_ep.windows.locking import (
@@ -70,7 +71,7 @@ def end_accesses(win: Window) -> None:
 
 
 @native(nogil=True)
-def fence(word: int, call: int, assertion: int) -> None:
+def fence(word: roles.Window, call: roles.Call, assertion: int) -> None:
     """`Fence`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -84,7 +85,7 @@ def fence(word: int, call: int, assertion: int) -> None:
 
 
 @native(nogil=True)
-def start(word: int, call: int, group: int, assertion: int) -> None:
+def start(word: roles.Window, call: roles.Call, group: int, assertion: int) -> None:
     """`Start`."""
     win = enter_window(word, call)
     check_assertion(win, assertion, NOCHECK)
@@ -101,7 +102,7 @@ def start(word: int, call: int, group: int, assertion: int) -> None:
 
 
 @native(nogil=True)
-def complete_access(word: int, call: int) -> None:
+def complete_access(word: roles.Window, call: roles.Call) -> None:
     """`Complete`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -125,7 +126,7 @@ def complete_access(word: int, call: int) -> None:
 
 
 @native(nogil=True)
-def post(word: int, call: int, group: int, assertion: int) -> None:
+def post(word: roles.Window, call: roles.Call, group: int, assertion: int) -> None:
     """`Post`."""
     win = enter_window(word, call)
     check_assertion(win, assertion, _FOR_POST)
@@ -143,7 +144,7 @@ def post(word: int, call: int, group: int, assertion: int) -> None:
 
 
 @native(nogil=True)
-def end_exposure(word: int, call: int, waits: bool) -> bool:
+def end_exposure(word: roles.Window, call: roles.Call, waits: bool) -> bool:
     """`Wait` and `Test`."""
     win = enter_window(word, call)
     if win.library.passthrough:

@@ -21,6 +21,7 @@ from numba_ep.jit.system import allocate, free
 from numba_ep.jit.views import count_references
 from numba_ep.kernels.reductions import OPERATIONS
 from numba_ep.passthrough.window_handles import pass_free_window, pass_make_window
+from numba_ep.state import roles
 from numba_ep.state.comms import Comm
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.windows import (
@@ -216,8 +217,8 @@ def _connect(win: Window, comm: Comm, own: Memory, hints: int) -> None:
 
 @native(nogil=True, keeps=True)
 def make_window(
-    word: int, call: int, flavor: int, memory: Buffer, size: int, unit: int, info: int,
-    hints: int,
+    word: roles.Comm, call: roles.Call, flavor: int, memory: Buffer, size: int, unit: int,
+    info: int, hints: int,
 ) -> int:  # fmt: skip
     """Make a window over `memory`, or of `size` bytes. `info` is for pass-through."""
     comm = enter(word, call)
@@ -248,7 +249,7 @@ def make_window(
 
 
 @native(nogil=True)
-def free_window(word: int, call: int) -> None:
+def free_window(word: roles.Window, call: roles.Call) -> None:
     """`Free`."""
     win = enter_window(word, call)
     if win.is_noted:

@@ -11,6 +11,7 @@ from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fence, light_fence
 from numba_ep.passthrough.unflushed import EVERY_RANK, NO_RANK
 from numba_ep.passthrough.windows import pass_synchronisation
+from numba_ep.state import roles
 from numba_ep.state.windows import HAS_PUT, Window, enter_window, is_target
 from numba_ep.windows.arbitration import (
     EXCLUSIVE_LOCK,
@@ -112,7 +113,9 @@ def _let_in(win: Window) -> None:
 
 
 @native(nogil=True)
-def lock(word: int, call: int, rank: int, lock_type: int, assertion: int) -> None:
+def lock(
+    word: roles.Window, call: roles.Call, rank: roles.Dest, lock_type: int, assertion: int
+) -> None:
     """`Lock`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -141,7 +144,7 @@ def lock(word: int, call: int, rank: int, lock_type: int, assertion: int) -> Non
 
 
 @native(nogil=True)
-def unlock(word: int, call: int, rank: int) -> None:
+def unlock(word: roles.Window, call: roles.Call, rank: roles.Dest) -> None:
     """`Unlock`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -170,7 +173,7 @@ def unlock(word: int, call: int, rank: int) -> None:
 
 
 @native(nogil=True)
-def lock_all(word: int, call: int, assertion: int) -> None:
+def lock_all(word: roles.Window, call: roles.Call, assertion: int) -> None:
     """`Lock_all`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -185,7 +188,7 @@ def lock_all(word: int, call: int, assertion: int) -> None:
 
 
 @native(nogil=True)
-def unlock_all(word: int, call: int) -> None:
+def unlock_all(word: roles.Window, call: roles.Call) -> None:
     """`Unlock_all`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -203,7 +206,7 @@ def unlock_all(word: int, call: int) -> None:
 
 
 @native(nogil=True)
-def flush(word: int, call: int, rank: int) -> None:
+def flush(word: roles.Window, call: roles.Call, rank: roles.Dest) -> None:
     """`Flush` and `Flush_local`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -216,7 +219,7 @@ def flush(word: int, call: int, rank: int) -> None:
 
 
 @native(nogil=True)
-def flush_all(word: int, call: int) -> None:
+def flush_all(word: roles.Window, call: roles.Call) -> None:
     """`Flush_all` and `Flush_local_all`."""
     win = enter_window(word, call)
     if win.library.passthrough:
@@ -229,7 +232,7 @@ def flush_all(word: int, call: int) -> None:
 
 
 @native(nogil=True)
-def sync(word: int, call: int) -> None:
+def sync(word: roles.Window, call: roles.Call) -> None:
     """`Sync`."""
     win = enter_window(word, call)
     if win.library.passthrough:

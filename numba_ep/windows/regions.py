@@ -6,6 +6,8 @@ has detached one.
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, narrow
@@ -16,6 +18,7 @@ from numba_ep.jit.primitives import copy_bytes, load_acquire, stack, zero_bytes
 from numba_ep.jit.records import NULL
 from numba_ep.jit.system import allocate, free
 from numba_ep.jit.views import count_references
+from numba_ep.state import roles
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.windows import (
     DYNAMIC,
@@ -137,7 +140,7 @@ def _own_guard(win: Window, memory: Buffer) -> Guard:
 
 
 @native(nogil=True, keeps=True)
-def attach(word: int, memory: Buffer) -> None:
+def attach(word: Annotated[roles.Window, _ATTACH], memory: Buffer) -> None:
     """`Attach`. Only the owner changes the list, so it reads it without the lock."""
     win = enter_window(word, _ATTACH)
     guard = _own_guard(win, memory)
@@ -163,7 +166,7 @@ def attach(word: int, memory: Buffer) -> None:
 
 
 @native(nogil=True)
-def detach(word: int, memory: Buffer) -> None:
+def detach(word: Annotated[roles.Window, _DETACH], memory: Buffer) -> None:
     """`Detach`."""
     win = enter_window(word, _DETACH)
     guard = _own_guard(win, memory)

@@ -11,6 +11,7 @@ from numba_ep.buffers.spans import pack
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import uninitialised
 from numba_ep.kernels.reductions import NO_OP, REPLACE, reducer
+from numba_ep.state import roles
 from numba_ep.state.locks import lock
 from numba_ep.state.requests import HELD
 from numba_ep.state.windows import ACCUMULATE, HAS_PUT, HAS_UPDATED, Operation, Window, find_window
@@ -51,7 +52,13 @@ def _try_update(win: Window, origin: Buffer, old: int, rank: int, data: int, op:
 
 @native(nogil=True, keeps=True)
 def put(
-    word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int
+    word: roles.Window,
+    call: roles.Call,
+    origin: Buffer,
+    rank: roles.Dest,
+    displacement: int,
+    count: int,
+    datatype: int,
 ) -> int:
     """`Put` and `Rput`."""
     win = find_window(word)
@@ -65,8 +72,8 @@ def put(
 
 @native(nogil=True, keeps=True)
 def accumulate(
-    word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int,
-    op: int,
+    word: roles.Window, call: roles.Call, origin: Buffer, rank: roles.Dest, displacement: int,
+    count: int, datatype: int, op: int,
 ) -> int:  # fmt: skip
     """`Accumulate` and `Raccumulate`."""
     win = find_window(word)
@@ -87,7 +94,13 @@ def _are_single(origin: Buffer, result: Buffer) -> bool:
 
 @native(nogil=True, keeps=True)
 def fetch_and_op(
-    word: int, call: int, origin: Buffer, result: Buffer, rank: int, displacement: int, op: int
+    word: roles.Window,
+    call: roles.Call,
+    origin: Buffer,
+    result: Buffer,
+    rank: roles.Dest,
+    displacement: int,
+    op: int,
 ) -> None:
     """`Fetch_and_op`."""
     win = find_window(word)
