@@ -13,8 +13,16 @@ from mpi4py import MPI
 import numba_ep as ep
 from numba_ep.engine.comms import find_comm
 from numba_ep.state.comms import Comm
-from numba_ep.windows import tickets
-from numba_ep.windows.state import Guard, Window, find_window
+from numba_ep.state.windows import Claim, Guard, Target, Window, find_window
+from numba_ep.windows import arbitration
+from numba_ep.windows.arbitration import (
+    EXCLUSIVE_LOCK,
+    GATE_FOR_ALL,
+    GATE_FOR_EXCLUSIVE,
+    SHARED_LOCK,
+    UNTIL_CALLED,
+    Calls,
+)
 
 PATIENCE = 60
 
@@ -161,48 +169,92 @@ def test_free_waits_for_an_operation_that_sleeps(pool):
     assert (slow.result(), free.result()) == ({3}, None)
 
 
-def conflict(mode, other):
-    return mode != other or mode == tickets.EXCLUSIVE_LOCK
+class Contest:
+    """Ranks that ask for one lock, each only when it has reason to, in an order that is given."""
+
+    def __init__(self, size):
+        sizes = [Window.SIZE, Guard.SIZE, Calls.SIZE, size * Claim.SIZE, size * Target.SIZE]
+        self.memory = [np.frombuffer(mmap.mmap(-1, each), np.uint8) for each in sizes]
+        win, guard, calls, claims, targets = (each.ctypes.data for each in self.memory)
+        self.win, self.guard, self.calls = Window(win), Guard(guard), Calls(calls)
+        self.win.as_target.claims, self.win.targets = Claim(claims), Target(targets)
+        self.claims = [Claim(claims + rank * Claim.SIZE) for rank in range(size)]
+        self.held, self.waiting = {}, {}
+
+    def ask(self, rank, mode=None):
+        self.claims[rank].mode = mode = mode or self.claims[rank].mode
+        self.lock = self.guard.gate if mode >= GATE_FOR_ALL else self.guard.lock
+        self.waiting[rank] = arbitration.ask(self.win, self.guard, rank, self.calls)
+        if self.waiting[rank] >= 0:
+            rivals = {self.claims[other].mode for other in self.held}
+            assert rivals <= {mode} - {EXCLUSIVE_LOCK}
+            self.held[rank] = self.waiting.pop(rank)
+        return rank in self.held
+
+    def leave(self, rank):
+        arbitration.leave(self.win, self.lock, self.held.pop(rank), self.calls)
+
+    def due(self):
+        return [
+            rank
+            for rank, answer in self.waiting.items()
+            if answer != UNTIL_CALLED or self.claims[rank].is_called.value
+        ]
+
+    def set_door(self, closes_in, opens_in):
+        """In hours, so that the test does not depend on the clock."""
+        self.lock.closes_at = time.monotonic_ns() + closes_in * 3600 * 10**9
+        self.lock.opens_at = time.monotonic_ns() + opens_in * 3600 * 10**9
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=20)
 @given(
-    st.sampled_from(
-        [
-            (tickets.SHARED_LOCK, tickets.EXCLUSIVE_LOCK),
-            (tickets.GATE_FOR_ALL, tickets.GATE_FOR_EXCLUSIVE),
-        ]
-    ),
-    st.sampled_from([0, (2**31 - 9) << 32 | 2**31 - 20]),
+    st.sampled_from([(SHARED_LOCK, EXCLUSIVE_LOCK), (GATE_FOR_ALL, GATE_FOR_EXCLUSIVE)]),
     st.integers(0, 2**32),
 )
-def test_a_lock_is_granted_just_when_no_earlier_rival_is_left(modes, start, seed):
-    memory = np.frombuffer(mmap.mmap(-1, Guard.SIZE), np.uint8)
-    guard, random, queue = Guard(memory.ctypes.data), np.random.default_rng(seed), []
-    for counters in (guard.lock, guard.gate):
-        counters.asked.value = counters.left.value = start
-    for _ in range(200):
-        holders = [
-            index
-            for index, (mode, _) in enumerate(queue)
-            if not any(conflict(mode, earlier) for earlier, _ in queue[:index])
-        ]
-        assert holders == [i for i, claim in enumerate(queue) if tickets.is_granted(guard, *claim)]
-        if holders and random.random() < 0.45:
-            tickets.leave(Window(0), guard, queue.pop(random.choice(holders))[0])
-        else:
-            mode = int(random.choice(modes))
-            queue.append((mode, tickets.take_ticket(guard, mode)))
+def test_rivals_never_share_a_lock_and_no_waiter_is_forgotten(modes, seed):
+    contest, random = Contest(5), np.random.default_rng(seed)
+    for rank in random.integers(5, size=300).tolist():
+        if rank in contest.held:
+            contest.leave(rank)
+        elif rank in contest.due():
+            contest.ask(rank)
+        elif rank not in contest.waiting:
+            contest.ask(rank, int(random.choice(modes)))
+        contest.set_door(*random.choice([(1, 2), (-1, 1), (-2, -1)]).tolist())
+        assert contest.held or contest.due() or not contest.waiting
+    for _ in range(5):
+        for rank in list(contest.held):
+            contest.leave(rank)
+        for rank in contest.due():
+            contest.ask(rank)
+    assert not contest.waiting
 
 
-def test_a_reader_queues_behind_a_waiting_writer_and_sees_its_data(pool):
+def test_readers_pass_a_waiting_writer_only_while_earlier_ones_stay():
+    contest = Contest(4)
+    assert contest.ask(0, SHARED_LOCK)
+    assert not contest.ask(1, EXCLUSIVE_LOCK)
+    contest.set_door(-1, 1)
+    assert not contest.ask(2, SHARED_LOCK)
+    contest.set_door(-2, -1)  # rank 0 stays, perhaps because it waits for rank 2
+    assert contest.ask(2)
+    contest.leave(0)
+    contest.set_door(-1, 1)
+    assert not contest.ask(3, SHARED_LOCK)
+    contest.leave(2)
+    assert not contest.ask(3)
+    assert contest.ask(1)
+
+
+def test_a_reader_does_not_wait_for_a_writer_that_cannot_have_the_lock(pool):
     def write(win):
         win.Lock(0)
         win.Put(np.array([7]), 0)
         win.Unlock(0)
 
     def read(win):
-        got = np.zeros(1, np.int64)
+        got = np.ones(1, np.int64)
         win.Lock(0, ep.LOCK_SHARED)
         win.Get(got, 0)
         win.Unlock(0)
@@ -210,11 +262,10 @@ def test_a_reader_queues_behind_a_waiting_writer_and_sees_its_data(pool):
 
     with ep.create_endpoints(3, timeout=PATIENCE) as team:
         wins = team.run(lambda comm: ep.Win.Allocate(8, 8, comm=comm))
-        waiters = Window(find_window(wins[0]._word)).targets.guard.near_waiters
+        lock = Window(find_window(wins[0]._word)).targets.guard.lock
         wins[0].Lock(0, ep.LOCK_SHARED)
         writer = pool.submit(write, wins[1])
-        until(lambda: waiters.value == 1)
-        reader = pool.submit(read, wins[2])
-        until(lambda: waiters.value == 2)
+        until(lambda: lock.first and time.monotonic_ns() > lock.closes_at)
+        assert read(wins[2]) == 0
         wins[0].Unlock(0)
-        assert (writer.result(), reader.result()) == (None, 7)
+        assert (writer.result(), read(wins[2])) == (None, 7)
