@@ -49,7 +49,7 @@ def test_a_module_gets_its_arguments_and_lines_are_tagged():
     assert lines(job) == [f"[{rank}] {rank} {expected}" for rank in range(2)]
 
 
-def test_equal_functions_compile_once_and_packages_can_be_chosen():
+def test_shared_compilation_and_the_choice_of_packages():
     code = """if True:
         import halo, mesher, plain, numba_mpi
         from solver import kernels
@@ -61,6 +61,14 @@ def test_equal_functions_compile_once_and_packages_can_be_chosen():
     assert lines(run((None, 2), "-c", START + code, cwd=APP)) == ["[2, 2, 1, 1] 2"] * 2
     job = run((None, 2), "--private=plain", "--shared", "halo", "-c", START + code, cwd=APP)
     assert lines(job) == ["[1, 1, 2, 1] 2"] * 2
+
+
+def test_several_ranks_run_pytest(tmp_path):
+    tests = "".join(f"def test_{n}(): print(comm.rank); comm.Barrier()\n" for n in range(20))
+    (tmp_path / "test_all.py").write_text(f"{START}{tests}def test_last(): assert comm.rank\n")
+    job = run((None, 2), "--tag-output", "-m", "pytest", "-q", cwd=tmp_path, check=False)
+    assert "[0] 1 failed, 20 passed" in job.stdout and "[1] 21 passed" in job.stdout
+    assert job.returncode == 1
 
 
 def test_lines_stay_whole_and_only_rank_0_reads():
@@ -93,7 +101,7 @@ def test_the_status_is_that_of_the_rank_that_gave_one(layout):
 def test_a_wait_for_a_rank_that_has_exited_is_reported_once():
     job = run("1x4", "-c", START + "comm.rank and comm.recv(source=0)", check=False)
     assert job.returncode == 1 and job.stderr.count("DeadlockError") == 1
-    assert "MPI_Finalize" in job.stderr
+    assert "rank 0 has finished" in job.stderr
 
 
 def test_ctrl_c_reaches_ranks_that_sleep_compute_and_wait():

@@ -7,6 +7,7 @@ such as a class or a user's overload, is described by its identity, so it equals
 from __future__ import annotations
 
 import dis
+import functools
 import hashlib
 import pickle
 import sys
@@ -36,6 +37,25 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes(constant)
+
+
+@functools.lru_cache(4096)
+def _summary(outer: CodeType) -> tuple[str, list[str], list[str]]:
+    """Return a hash of code and its inner functions, all their names, and those of globals."""
+    text, names, global_names = hashlib.sha256(), set[str](), set[str]()
+    for code in _codes(outer):
+        constants = [
+            sorted(map(repr, each)) if isinstance(each, frozenset) else each
+            for each in code.co_consts
+            if not isinstance(each, CodeType)
+        ]
+        layout = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_firstlineno
+        parts = code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames
+        text.update(repr((layout, parts, constants)).encode())
+        names.update(code.co_names)
+        steps = dis.get_instructions(code)
+        global_names.update(step.argval for step in steps if step.opname in _GLOBAL_LOADS)
+    return text.hexdigest(), sorted(names), sorted(global_names)
 
 
 def _jitable_options(function: FunctionType) -> list[Any] | None:
@@ -78,17 +98,11 @@ class Frozen:
     def _function(self, function: FunctionType) -> None:
         if self._is_repeat(function):
             return
-        codes = list(_codes(function.__code__))
-        names = sorted({name for code in codes for name in code.co_names})
+        text, names, global_names = _summary(function.__code__)
         self.runs_python |= "objmode" in names
-        self._add(function.__module__, function.__qualname__)
-        for code in codes:
-            self._add(code.co_code, code.co_names, code.co_varnames, code.co_firstlineno)
-            self._add(code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable)
-            self._value([each for each in code.co_consts if not isinstance(each, CodeType)], ())
-            for step in dis.get_instructions(code):
-                if step.opname in _GLOBAL_LOADS:
-                    self._value(function.__globals__.get(step.argval), names)
+        self._add(function.__module__, function.__qualname__, text)
+        for name in global_names:
+            self._value(function.__globals__.get(name), names)
         self._value([function.__defaults__, function.__kwdefaults__], names)
         for cell in function.__closure__ or ():
             try:

@@ -21,12 +21,12 @@ from numba_ep.jit import thread_state
 from numba_ep.jit.patches import shared_compilation
 from numba_ep.launch import ending, identity
 from numba_ep.launch.team import Team, _runners, create_endpoints
-from numba_ep.launcher import facade, modules, output, settings
+from numba_ep.launcher import facade, modules, output, pytests, settings
 from numba_ep.launcher.choice import Choice
 from numba_ep.launcher.program import Program, Script, show, status_of
 from numba_ep.launcher.signals import Signals
 from numba_ep.launcher.timers import later
-from numba_ep.supervision.failure import fail_team
+from numba_ep.supervision.failure import STUCK, fail_team
 
 #: How long the other ranks get to finish by themselves after one's uncaught exception.
 _GRACE_SECONDS = 2.0
@@ -51,6 +51,8 @@ class Job:
 
     def run(self, private: Sequence[str], shared: Sequence[str]) -> int:
         """Run the program, and return the exit status."""
+        if len(self._team) > 1:
+            self._script = pytests.adapt(self._script)
         sys.argv[:] = self._script.argv
         sys.path[:1] = sys.path[:1] if sys.flags.safe_path else [self._script.folder]
         OUTPUTS.append(output.drain)
@@ -148,6 +150,11 @@ class Job:
         if not MPI.Is_finalized():
             team = self._runner.team
             if team.failed.value and team.processes > 1:
+                if team.failed.value - 1 == STUCK and not self._consequences:
+                    print(
+                        f"numba_ep: all ranks of process {team.process} had finished",
+                        file=sys.stderr,
+                    )
                 time.sleep(_DEFERENCE_SECONDS / (2 if self._statuses else 1))
                 ending.abort(self._status() or 1)
             with self._ending:

@@ -19,11 +19,13 @@ from typing import Any, NamedTuple
 from mpi4py import MPI
 
 from numba_ep import errors
-from numba_ep.communicators.attributes import notes_of
+from numba_ep.communicators.attributes import mark, notes_of
 from numba_ep.engine.comms import SELF
 from numba_ep.interface.comm import Intracomm
 from numba_ep.launch import finalizing, identity
 from numba_ep.launcher import facade, output
+from numba_ep.state.comms import Comm
+from numba_ep.supervision import reports
 
 _FINALIZE = errors.call("Finalize")
 Hook = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
@@ -122,7 +124,7 @@ class Program:
         self._exit_hooks: list[Hook] = []
         self._joining_hooks: list[Hook] = []
         self._closing = comm.Dup()
-        self._closing.name = "MPI_Finalize (it has finished)"
+        reports.FINALIZING.add(Comm(mark(self._closing._word, _FINALIZE)).id)
 
     def adopt_streams(self) -> None:
         """Put its streams into `sys`."""

@@ -16,6 +16,7 @@ from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
+from numba_ep.jit.callers import DEPTH_MASK, Caller, first_caller
 from numba_ep.jit.thread_state import raise_in_thread
 from numba_ep.launch import identity
 from numba_ep.launch.running import Runner
@@ -25,6 +26,7 @@ from numba_ep.supervision.failure import fail_team
 
 #: How long a rank gets to return to Python by itself, before its calls are ended.
 _PATIENCE_SECONDS = 1.0
+_GLANCE_SECONDS = 0.05
 _set_handler, _get_handler, _sleep = signal.signal, signal.getsignal, time.sleep
 
 
@@ -124,15 +126,21 @@ class Signals:
             return error
 
         def insist() -> None:
-            with self._guard:
-                if error in inbox.pending and program in self._inboxes:
-                    fail_team(self._runner.team, program.number)  # whose error gives way to ours
+            """End the calls of a rank that stays in one, or in compiled code that makes them."""
+            before = _call_state(program.thread)
+            while error in inbox.pending and program in self._inboxes:
+                with self._guard:
+                    state = _call_state(program.thread)
+                    if (state != before or state & DEPTH_MASK) and program in self._inboxes:
+                        return fail_team(self._runner.team, program.number)
+                _sleep(_GLANCE_SECONDS)
 
         with self._guard:
             if program in self._inboxes:
                 inbox.pending.append(error)
                 raise_in_thread(program.thread, type("Signal", (BaseException,), {"__new__": take}))
                 inbox.alarm.put(None)
+                # The call then raises this exception, as it runs Python to make its own.
                 later(_PATIENCE_SECONDS, insist)
 
     def _sleep(self, seconds: float) -> None:
@@ -154,6 +162,14 @@ class Signals:
             raise_in_thread(program.thread, None)
         for number in inbox.handlers if inbox and self._inboxes else ():
             self._runner.ask_caller(functools.partial(self._install_for, Future(), number))
+
+
+def _call_state(thread: threading.Thread) -> int:
+    """Return a number that changes with each call of a thread, and shows whether it is in one."""
+    caller = Caller(int(first_caller()))
+    while caller and caller.thread != thread.ident:
+        caller = caller.next
+    return caller.state.value if caller else 0
 
 
 def _act_by_default(number: int, handler: Any) -> None:

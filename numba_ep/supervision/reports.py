@@ -19,6 +19,8 @@ from numba_ep.supervision.waits import Survey, Wait
 
 _MOST_SHOWN = 5
 _LOCK_ATTEMPTS = 100
+#: The contexts on which the ranks of a launched program meet at its end.
+FINALIZING: set[int] = set()
 
 
 @native
@@ -114,6 +116,8 @@ def _traffic(endpoint: Endpoint) -> list[str]:
 
 
 def _wait(endpoint: Endpoint, wait: Wait) -> list[str]:
+    if wait.context in FINALIZING and not wait.probes:
+        return ["has finished its program, or called Finalize"]
     state = f"waits in {errors.call_name(wait.call)}"
     if wait.context >= 0:
         state += f" on {_communicator(wait.context)}"

@@ -58,9 +58,10 @@ def key_caches(rank: Callable[[], int]) -> None:
 
 def _with_own_entry(result: Any) -> Any:
     """Return a result whose entry point its dispatcher can retire without harm to another."""
-    context, library = result.target_context, result.library
-    entry = context.get_executable(library, result.fndesc, result.environment)
-    context.insert_user_function(entry, result.fndesc, [library])
+    context, library, entry = result.target_context, result.library, None
+    if result.entry_point is not None:  # a cfunc has none
+        entry = context.get_executable(library, result.fndesc, result.environment)
+        context.insert_user_function(entry, result.fndesc, [library])
     return result._replace(entry_point=entry, metadata={**result.metadata, "timers": {}})
 
 
@@ -73,7 +74,7 @@ def share() -> None:
             return original(self, args, return_type)
         frozen, earlier = _describe(self.py_func)
         options = repr((sorted(self.targetoptions.items()), self.locals))
-        how = options, self.pipeline_class, self.targetdescr, tuple(args), return_type
+        how = type(self), options, self.pipeline_class, self.targetdescr, tuple(args), return_type
         key = frozen.digest, earlier, tuple(map(id, frozen.opaque)), how, _inherited_flags()
         if maker := _makers.get(key):
             result = _with_own_entry(_results(maker)[key][1])
@@ -81,8 +82,7 @@ def share() -> None:
             result = original(self, args, return_type)
         _results(self)[key] = frozen, result
         if not (frozen.runs_python or result.objectmode or result.lifted):
-            if callable(result.entry_point):
-                _makers[key] = self
+            _makers[key] = self
         return result
 
 
