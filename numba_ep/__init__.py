@@ -5,6 +5,7 @@ import typing as _typing
 import numba_ep.buffers.from_compiled
 import numba_ep.interface.clock
 import numba_ep.interface.kernels
+import numba_ep.interface.mistakes
 import numba_ep.interface.packing
 from numba_ep import kernels as kernels, numba_mpi as numba_mpi, types as types
 from numba_ep.errors import (
@@ -31,6 +32,7 @@ from numba_ep.interface.comm import (
     Intracomm as Intracomm,
     Topocomm as Topocomm,
 )
+from numba_ep.interface.errhandlers import Errhandler as Errhandler
 from numba_ep.interface.file import FILE_NULL as FILE_NULL, File as File
 from numba_ep.interface.grids import Compute_dims as Compute_dims
 from numba_ep.interface.group import (
@@ -43,11 +45,21 @@ from numba_ep.interface.message import (
     MESSAGE_NULL as MESSAGE_NULL,
     Message as Message,
 )
+from numba_ep.interface.mpi4py_tools import guard_tools as _guard_tools
 from numba_ep.interface.op import Op as Op
 from numba_ep.interface.phases import (
     begin_phase as begin_phase,
     end_phase as end_phase,
     phase as phase,
+)
+from numba_ep.interface.private import (
+    _addressof as _addressof,
+    _comm_lock as _comm_lock,
+    _comm_lock_table as _comm_lock_table,
+    _commctx_inter as _commctx_inter,
+    _commctx_intra as _commctx_intra,
+    _handleof as _handleof,
+    _sizeof as _sizeof,
 )
 from numba_ep.interface.request import (
     REQUEST_NULL as REQUEST_NULL,
@@ -73,6 +85,7 @@ from numba_ep.launch.team import (
 from numba_ep.tracing.stand_ins import install as _install_tracing
 
 __version__ = "0.1.0"
+_guard_tools()
 _install_tracing()
 
 # "X as X" above tells type checkers that a name is public.

@@ -14,8 +14,10 @@ from typing import Any
 
 from mpi4py import MPI
 
+from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
-from numba_ep.jit.records import Int32, Record
+from numba_ep.jit.raising import Slot, next_slot, raise_slot
+from numba_ep.jit.records import Int16, Int32, Record, singleton
 
 
 class Exception(MPI.Exception):  # mpi4py's name
@@ -123,11 +125,15 @@ def exception(number: int, call_number: int, rank: int, *values: Any) -> Excepti
     return kind(code, f"{where}: {_Formatter().format(text, *values)}")
 
 
-class Raised(builtins.Exception):
-    """Native code raises this class, and Python gets the exception for the problem."""
+def _exception_in(slot: Slot) -> Exception:
+    return exception(*(slot.words[i] for i in range(7)))
 
-    def __new__(cls, *args: Any) -> Any:
-        return exception(*args) if len(args) > 1 else args[0]  # Python may ask twice
+
+class Raised(builtins.Exception):
+    """Native code raises this class with a `Slot`, and Python gets its problem's exception."""
+
+    def __new__(cls, given: Any) -> Any:
+        return _exception_in(Slot(given)) if isinstance(given, int) else given  # if asked twice
 
 
 class Site(Record):
@@ -138,20 +144,61 @@ class Site(Record):
     #: The call that began last, on any thread. It names errors, and must not decide anything.
     call: int
     rank: Int32
+    #: The key of the error handler that the user has set, or 0.
+    handler: Int16
 
 
-@native(raises=True, raises_with_values=True)
+class _Handling(Record):
+    #: Whether even an object with no handler of its own does more than raise.
+    is_everywhere: int
+
+
+_HANDLING = singleton(_Handling, "error_handling")
+_handlers: list[Callable[[int, Exception], None]] = []
+
+
+def set_handling(handle: Callable[[int, Exception], None], *, everywhere: bool) -> None:
+    """Have `handle(key, error)` called before the errors of objects with a key, or of all."""
+    _handlers[:] = [handle]
+    _HANDLING.is_everywhere = everywhere
+
+
+@callback
+def _call_handler(key: int, slot: int) -> int:
+    error = _exception_in(Slot(slot))
+    if type(error) is Exception:  # the others are no errors of the library's in mpi4py either
+        _handlers[0](key, error)
+    return 0
+
+
+@native
+def _slot_for(problem: int, call: int, rank: int, a: int, b: int, c: int, d: int) -> Slot:
+    slot = next_slot()
+    words = slot.words
+    words[0], words[1], words[2] = problem, call, rank
+    words[3], words[4], words[5], words[6] = a, b, c, d
+    return slot
+
+
+@native(raises=True)
+def _fail(key: int, call: int, rank: int, problem: int, a: int, b: int, c: int, d: int) -> None:
+    if key or _HANDLING.is_everywhere:
+        _call_handler(key, _slot_for(problem, call, rank, a, b, c, d).address)
+    raise_slot(_slot_for(problem, call, rank, a, b, c, d))  # anew, as the handler may raise others
+
+
+@native(raises=True)
 def fail_call(
     call: int, rank: int, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0
 ) -> None:
     """Raise a problem where there is no object to blame."""
-    raise Raised(problem, call, rank, a, b, c, d)
+    _fail(0, call, rank, problem, a, b, c, d)
 
 
 @native(raises=True)
 def fail(site: Site, problem: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> None:
     """Raise a problem, with the values for its text. The caller must not hold a lock."""
-    fail_call(site.call, site.rank, problem, a, b, c, d)
+    _fail(site.handler, site.call, site.rank, problem, a, b, c, d)
 
 
 @native(inline=True)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from numba_ep.arguments.collective import (
+    ALLGATHER,
+    ALLTOALL,
     BCAST,
     GATHER,
     NEIGHBOR_ALLGATHER,
@@ -11,7 +15,7 @@ from numba_ep.arguments.collective import (
     Call,
     block_size,
 )
-from numba_ep.buffers.buffer import Buffer, set_buffer
+from numba_ep.buffers.buffer import Buffer, set_buffer, set_bytes
 from numba_ep.buffers.spans import Span, pack, set_span
 from numba_ep.collectives.describe import (
     begin_call,
@@ -19,18 +23,35 @@ from numba_ep.collectives.describe import (
     is_root,
     table_words,
 )
-from numba_ep.collectives.entry import perform, start_collective
+from numba_ep.collectives.entry import forms, perform, start_collective
 from numba_ep.collectives.routes import has_board
 from numba_ep.collectives.vectors import Senders, find_block
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack, uninitialised, zero_bytes
-from numba_ep.jit.records import NULL, Int64s, Record
+from numba_ep.jit.records import NULL, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
 from numba_ep.state.comms import Comm
 
 #: A string from this size on starts on a cache line, as arrays may be made on its memory.
 _ALIGNED_FROM = 64 << 10
+
+
+class _LibraryCalls(Record):
+    """By kind: the two calls that do it on a pass-through communicator."""
+
+    sizes: Annotated[Int64s, Inline(16)]
+    data: Annotated[Int64s, Inline(16)]
+
+
+_LIBRARY_CALLS = singleton(_LibraryCalls, "strings_library_calls")
+for _kind, _name in {
+    BCAST: "Bcast", GATHER: "Gather", SCATTER: "Scatter", ALLGATHER: "Allgather",
+    ALLTOALL: "Alltoall",
+}.items():  # fmt: skip
+    _LIBRARY_CALLS.sizes[_kind] = _LIBRARY_CALLS.data[_kind] = forms(_name, _kind)[0]
+    if _kind != BCAST:
+        _LIBRARY_CALLS.data[_kind] = forms(f"{_name}v", _kind, VECTOR)[0]
 
 
 class Strings(Record):
@@ -100,7 +121,8 @@ def _size_by_collective(call: _Exchange, comm: Comm, outgoing: int) -> None:
     if call.kind == BCAST and outgoing:
         call.sizes[0] = mine[0]
         received = sent
-    start_collective(comm, call.number & ~VECTOR, sent, received, call.root, 0, NULL, NULL)
+    number = _LIBRARY_CALLS.sizes[call.kind] if comm.is_passthrough else call.number & ~VECTOR
+    start_collective(comm, number, sent, received, call.root, 0, NULL, NULL)
     _allocate_strings(call)
 
 
@@ -116,7 +138,13 @@ def _exchange(call: _Exchange, comm: Comm, sent: Buffer, root: int, table: Int64
         call.count = comm.peer_count if kind != GATHER or is_root(call, comm) else 0
     if call.count and not (kind == BCAST and outgoing):
         call.receive.buffer = sent  # which only says that this rank has such a side
-    if kind < NEIGHBOR_ALLGATHER and has_board(comm):
+    if comm.is_passthrough:  # the sizes and then the bytes, which is what mpi4py does too
+        _size_by_collective(call, comm, outgoing)
+        call.number = _LIBRARY_CALLS.data[kind]
+        if call.receive.buffer:
+            call.receive.buffer = uninitialised(Buffer)
+            set_bytes(call.receive.buffer, call.receive.data, call.receive.nbytes)
+    elif kind < NEIGHBOR_ALLGATHER and has_board(comm):
         call.make_room = function_address(_size_from_board)
     else:
         _size_by_collective(call, comm, outgoing)
@@ -127,7 +155,7 @@ def _exchange(call: _Exchange, comm: Comm, sent: Buffer, root: int, table: Int64
 
 @native
 def exchange_strings(comm: Comm, number: int, sent: Buffer, root: int) -> Strings:
-    """Do a blocking call with VECTOR among endpoints, and return what this rank gets.
+    """Do a blocking call with VECTOR, and return what this rank gets.
 
     `sent` is one string, or has counts if the call `sends_blocks`. On a board, it is one meeting.
     """

@@ -31,6 +31,12 @@ def live_comm(word: int) -> int:
 
 
 @native
+def comm_address(word: int, call: int) -> int:
+    """Return the address of a communicator's record."""
+    return enter(word, call).address
+
+
+@native
 def predefined_word(word: int) -> int:
     """Return WORLD or SELF if that is what a communicator is to its endpoint, or else 0."""
     comm = enter(word, _RANK)

@@ -78,6 +78,7 @@ def new_request(endpoint: Endpoint, site: Site, kind: int, flags: int) -> Reques
         request = take_request(endpoint)
     request.call = site.call
     request.rank = site.rank
+    request.handler = site.handler
     request.kind = kind
     request.flags = flags
     store_relaxed(request.state, ACTIVE)

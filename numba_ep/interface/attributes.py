@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,23 @@ from numba_ep.p2p.transfers import TAG_UB
 _LIBRARY_KEYS = MPI.IO, MPI.WTIME_IS_GLOBAL, MPI.UNIVERSE_SIZE, MPI.APPNUM, MPI.LASTUSEDCODE
 #: The library numbers them, so that one key value serves endpoints and pass-through communicators.
 _keys = Keys("Comm")
+_GET_ATTR = errors.call("Get_attr")
+
+
+@functools.cache
+def _companion_key(make: Any) -> Key:
+    def free(word: int, items: tuple[Any, ...]) -> None:
+        for item in items:
+            if isinstance(item, CommBase):
+                item.free()
+
+    return Key(MPI.KEYVAL_INVALID, free)
+
+
+def companion(comm: Any, make: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Return `make(comm)`, called once for each communicator, whose `Free` frees those in it."""
+    attributes, key = notes_of(comm._word, _GET_ATTR).attributes, _companion_key(make)
+    return attributes.get(key) or attributes.setdefault(key, make(comm))
 
 
 class Attributes(CommBase):

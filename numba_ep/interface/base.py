@@ -11,8 +11,9 @@ from mpi4py import MPI
 
 from numba_ep.communicators import queries
 from numba_ep.engine.comms import SELF, WORLD
+from numba_ep.errors import Site, call
+from numba_ep.interface.errhandlers import Handled
 from numba_ep.jit.handles import (
-    Handle,
     allocating_method,
     method,
     new_word_type,
@@ -49,10 +50,11 @@ def or_mpi4py(function: Any) -> Any:
     return choose
 
 
-class CommBase(Handle):
+class CommBase(Handled):
     """The root of the communicator classes. `rebuild(CommBase, word)` gives the right one."""
 
     __slots__ = ()
+    _library_class = MPI.Comm
     #: Set once all the classes exist: returns the class for a handle.
     _class_of: ClassVar[Callable[[int], Any]]
     #: Likewise: returns `Intercomm` or `Intracomm`, given whether it is the former.
@@ -71,6 +73,9 @@ class CommBase(Handle):
         if word := queries.predefined_word(self._word):
             return wrap, (type(self), word)
         return super().__reduce__()
+
+    def _site(self, name: str) -> Site:
+        return Site(queries.comm_address(self._word, call(name)))
 
     @property
     def _library(self) -> Any:

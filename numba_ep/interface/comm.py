@@ -15,13 +15,14 @@ from numba_ep.interface.attributes import Attributes
 from numba_ep.interface.base import CommBase, comm_word, or_mpi4py, word_of
 from numba_ep.interface.buffering import Buffering
 from numba_ep.interface.derivation import Derivation
+from numba_ep.interface.errhandlers import inherit_handler
 from numba_ep.interface.grids import Edges, Grids, TopologyKind, periods_for
 from numba_ep.interface.group import Group, group_word
 from numba_ep.interface.movement import NeighborMovement
 from numba_ep.interface.objects import NeighborObjects, ObjectCollectives, ObjectScans
 from numba_ep.interface.p2p_objects import PointToPointObjects
 from numba_ep.interface.reductions import Reductions, Scans
-from numba_ep.interface.scope import REFUSED_METHODS, refused
+from numba_ep.interface.scope import refuse_the_rest
 from numba_ep.interface.typed_blocks import NeighborTypedBlocks, TypedBlocks
 from numba_ep.jit.handles import allocating_method, compile_methods, method, wrap
 
@@ -49,6 +50,11 @@ class Comm(
             raise errors.BadType(MPI.ERR_COMM, text)
         return wrap(actual if cls is Comm else cls, word)
 
+    @classmethod
+    def Get_parent(cls) -> Intercomm:
+        """Return the processes that spawned this one with mpi4py, or else COMM_NULL."""
+        return Intercomm(MPI.Comm.Get_parent())
+
 
 class Intracomm(Comm, Scans, ObjectScans):
     """A communicator within one group."""
@@ -58,7 +64,8 @@ class Intracomm(Comm, Scans, ObjectScans):
     @method
     def Create_group(self, group: Group, tag: int = 0) -> Intracomm:
         """As `Create`, but only the members of the group call it."""
-        return wrap(Intracomm, splitting.create_group(self._word, group_word(group), tag))
+        word = splitting.create_group(self._word, group_word(group), tag)
+        return wrap(Intracomm, inherit_handler(word, self._word))
 
     @method
     def Create_intercomm(
@@ -69,7 +76,7 @@ class Intracomm(Comm, Scans, ObjectScans):
         word = intercommunicators.create_intercomm(
             self._word, local_leader, peer, remote_leader, tag
         )
-        return wrap(Intercomm, word)
+        return wrap(Intercomm, inherit_handler(word, self._word))
 
     @allocating_method
     def Create_cart(
@@ -77,7 +84,8 @@ class Intracomm(Comm, Scans, ObjectScans):
     ) -> Cartcomm:
         """Lay a grid over the first ranks. With `reorder`, each process gets a compact block."""
         flags = periods_for(periods, dims)
-        return wrap(Cartcomm, grids.create_cart(self._word, dims, flags, bool(reorder)))
+        word = grids.create_cart(self._word, dims, flags, bool(reorder))
+        return wrap(Cartcomm, inherit_handler(word, self._word))
 
     @allocating_method
     def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
@@ -90,7 +98,7 @@ class Intracomm(Comm, Scans, ObjectScans):
         """Lay a graph over the first ranks. Endpoints are not reordered for any graph."""
         if self._library:
             return Graphcomm(self._library.Create_graph(index, edges, reorder))
-        return wrap(Graphcomm, graphs.make_graph(self, index, edges))
+        return wrap(Graphcomm, inherit_handler(graphs.make_graph(self, index, edges), self._word))
 
     @or_mpi4py
     def Graph_map(self, index: Sequence[int], edges: Sequence[int]) -> int:
@@ -107,7 +115,7 @@ class Intracomm(Comm, Scans, ObjectScans):
         given = sources, destinations, sourceweights, destweights, info
         if self._library:
             return Distgraphcomm(self._library.Create_dist_graph_adjacent(*given, reorder))
-        return wrap(Distgraphcomm, graphs.make_adjacent(self, *given))
+        return wrap(Distgraphcomm, inherit_handler(graphs.make_adjacent(self, *given), self._word))
 
     def Create_dist_graph(
         self, sources: Sequence[int], degrees: Sequence[int], destinations: Sequence[int],
@@ -118,7 +126,9 @@ class Intracomm(Comm, Scans, ObjectScans):
         given = sources, degrees, destinations, weights, info
         if self._library:
             return Distgraphcomm(self._library.Create_dist_graph(*given, reorder))
-        return wrap(Distgraphcomm, graphs.make_distributed(self, *given))
+        return wrap(
+            Distgraphcomm, inherit_handler(graphs.make_distributed(self, *given), self._word)
+        )
 
 
 class Topocomm(Intracomm, Edges, NeighborMovement, NeighborObjects, NeighborTypedBlocks):
@@ -168,7 +178,8 @@ class Intercomm(Comm):
     @method
     def Merge(self, high: bool = False) -> Intracomm:
         """Return the communicator of both groups. That which says `high` comes last."""
-        return wrap(Intracomm, intercommunicators.merge(self._word, bool(high)))
+        word = intercommunicators.merge(self._word, bool(high))
+        return wrap(Intracomm, inherit_handler(word, self._word))
 
 
 def _plain_class(is_inter: bool) -> type[Comm]:
@@ -184,9 +195,7 @@ def _class_of(word: int) -> type[Comm]:
 
 
 CommBase._class_of, CommBase._plain_class = _class_of, _plain_class
-for _name in " ".join(REFUSED_METHODS.values()).split():
-    if hasattr(MPI.Intracomm, _name) or hasattr(MPI.Intercomm, _name):
-        setattr(Comm, _name, refused(_name))
+refuse_the_rest(Comm, MPI.Intracomm, MPI.Intercomm)
 compile_methods(CommBase.numba_type, Cartcomm, Intercomm, Graphcomm)
 COMM_NULL = Comm()
 #: Those of the endpoint that `current()` gives, looked up at each use.

@@ -8,11 +8,12 @@ from mpi4py import MPI
 from numba import types
 from numba.extending import overload
 
-from numba_ep import errors, libmpi
+from numba_ep import libmpi
 from numba_ep.communicators import algebra, duplication, groups, lifetime, queries, splitting
 from numba_ep.communicators.attributes import notes_of
 from numba_ep.communicators.exporting import library_comm
-from numba_ep.interface.base import CommBase, comm_word, word_of
+from numba_ep.interface.base import CommBase, comm_word
+from numba_ep.interface.errhandlers import inherit_handler
 from numba_ep.interface.group import Group, group_word
 from numba_ep.interface.request import Request
 from numba_ep.jit.handles import method, python_conversion, rebuild, wrap
@@ -73,7 +74,7 @@ class Derivation(CommBase):
     @method
     def Dup(self, info: MPI.Info | None = None) -> Self:
         """Return a communicator with the same ranks and topology, and a context of its own."""
-        word = duplication.dup(self._word, _info_handle(info))
+        word = inherit_handler(duplication.dup(self._word, _info_handle(info)), self._word)
         return _as_duplicate(wrap(CommBase, word), self, info)
 
     @method
@@ -88,7 +89,7 @@ class Derivation(CommBase):
     @method
     def Idup(self, info: MPI.Info | None = None) -> tuple[Self, Request]:
         """Start a `Dup`. The duplicate may be used once the request is complete."""
-        word = duplication.begin_idup(self._word)
+        word = inherit_handler(duplication.begin_idup(self._word), self._word)
         request = wrap(Request, duplication.start_idup(self._word, word, _info_handle(info)))
         return _as_duplicate(wrap(CommBase, word), self, info), request
 
@@ -99,19 +100,21 @@ class Derivation(CommBase):
     @method
     def Split(self, color: int = 0, key: int = 0) -> Any:
         """Return the communicator of the ranks with this colour, in the order of their keys."""
-        return _as_part(rebuild(CommBase, splitting.split(self._word, color, key)), self)
+        word = splitting.split(self._word, color, key)
+        return _as_part(rebuild(CommBase, inherit_handler(word, self._word)), self)
 
     @method
     def Split_type(self, split_type: int, key: int = 0, info: MPI.Info | None = None) -> Any:
         """`Split` by what ranks share: with COMM_TYPE_SHARED, their memory."""
         kind = _split_type(split_type, self, info)
         word = splitting.split_type(self._word, kind, key, _info_handle(info))
-        return _as_part(rebuild(CommBase, word), self)
+        return _as_part(rebuild(CommBase, inherit_handler(word, self._word)), self)
 
     @method
     def Create(self, group: Group) -> Any:
         """Return the communicator of a group, or COMM_NULL on the ranks outside it."""
-        return _as_part(rebuild(CommBase, splitting.create(self._word, group_word(group))), self)
+        word = splitting.create(self._word, group_word(group))
+        return _as_part(rebuild(CommBase, inherit_handler(word, self._word)), self)
 
     @method
     def Free(self) -> None:
@@ -145,29 +148,3 @@ class Derivation(CommBase):
     def fromint(cls, arg: int) -> Any:
         """Return the communicator for what `toint` gave."""
         return rebuild(CommBase, queries.comm_from_int(arg))
-
-    def _ordinary(self, name: str) -> Any:
-        library = self._library if self else MPI.COMM_NULL
-        if library is None:
-            text = f"{name}: the MPI library has no handle for an endpoint; use toint and fromint"
-            raise errors.Exception(MPI.ERR_COMM, text)
-        return library
-
-    @property
-    def handle(self) -> int:
-        """The library's handle of a pass-through communicator."""
-        return self._ordinary("handle").handle
-
-    def py2f(self) -> int:
-        """Return the Fortran handle of a pass-through communicator."""
-        return self._ordinary("py2f").py2f()
-
-    @classmethod
-    def fromhandle(cls, handle: int) -> Any:
-        """Return the pass-through communicator for a handle of the library's."""
-        return cls._from_word(word_of(MPI.Comm.fromhandle(handle)))
-
-    @classmethod
-    def f2py(cls, arg: int) -> Any:
-        """Return the pass-through communicator for a Fortran handle."""
-        return cls._from_word(word_of(MPI.Comm.f2py(arg)))

@@ -11,6 +11,7 @@ from numba.extending import overload, register_jitable
 
 from numba_ep.communicators import grids, queries
 from numba_ep.interface.base import CommBase
+from numba_ep.interface.errhandlers import inherit_handler
 from numba_ep.jit.handles import allocating_method, method, python_conversion, wrap
 from numba_ep.jit.marshal import plain
 from numba_ep.jit.records import Int64s
@@ -195,4 +196,5 @@ class Grids(CommBase):
     @allocating_method
     def Sub(self, remain_dims: Sequence[bool]) -> Any:
         """Return the grid through this rank that has only some of the dimensions."""
-        return _as_grid(wrap(CommBase, grids.sub_grid(self._word, as_flags(remain_dims))), self)
+        word = grids.sub_grid(self._word, as_flags(remain_dims))
+        return _as_grid(wrap(CommBase, inherit_handler(word, self._word)), self)

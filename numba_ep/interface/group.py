@@ -12,9 +12,9 @@ from numba_ep import errors, libmpi
 from numba_ep.arguments import groups
 from numba_ep.communicators import algebra
 from numba_ep.communicators.algebra import WHOLE_TEAM
-from numba_ep.interface.scope import refused
+from numba_ep.interface.raw_handles import RawHandles
+from numba_ep.interface.scope import refuse_the_rest
 from numba_ep.jit.handles import (
-    Handle,
     allocating_method,
     compile_methods,
     method,
@@ -52,10 +52,11 @@ def _make_null(group: Group) -> Group:
     return group
 
 
-class Group(Handle):
+class Group(RawHandles):
     """A group, as the endpoint that made it sees it. `Group(mpi_group)` takes one of mpi4py's."""
 
     __slots__ = ()
+    _library_class = MPI.Group
 
     def __new__(cls, group: Any = None) -> Self:
         return wrap(cls, 0 if group is None else _word_of(group))
@@ -168,7 +169,9 @@ class Group(Handle):
         """Return the group for what `toint` gave."""
         return wrap(Group, groups.group_from_int(arg))
 
-    Create_from_session_pset = refused("Create_from_session_pset")
+    @property
+    def _library(self) -> MPI.Group | None:
+        return MPI.GROUP_EMPTY if self == GROUP_EMPTY else None
 
 
 Group.numba_type = new_word_type(
@@ -177,5 +180,6 @@ Group.numba_type = new_word_type(
 )  # fmt: skip
 #: Returns the handle of one of our groups or of mpi4py's, for `arguments.groups.enter_group`.
 group_word = word_function(Group.numba_type, "a group")
+refuse_the_rest(Group, MPI.Group)
 compile_methods(Group.numba_type, Group)
 GROUP_NULL, GROUP_EMPTY = Group(), wrap(Group, groups.EMPTY)

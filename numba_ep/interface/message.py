@@ -7,15 +7,14 @@ from typing import Any, Self
 from mpi4py import MPI
 
 from numba_ep.interface.base import CommBase
-from numba_ep.interface.pickling import Letter, library_room
+from numba_ep.interface.pickling import new_room
+from numba_ep.interface.raw_handles import RawHandles
 from numba_ep.interface.request import Request
 from numba_ep.interface.status import Status, status_address
 from numba_ep.jit.handles import (
-    Handle,
     compile_methods,
     method,
     new_word_type,
-    python_conversion,
     wrap,
 )
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG
@@ -24,6 +23,8 @@ from numba_ep.p2p.control import request_from_int, request_to_int
 from numba_ep.p2p.probes import (
     CLAIMS,
     NO_PROC,
+    claim_nothing,
+    drop_nothing,
     is_library_message,
     live_message,
     probe,
@@ -32,7 +33,7 @@ from numba_ep.p2p.probes import (
 from numba_ep.passthrough.functions import declare
 from numba_ep.state.requests import GROWS, HELD
 
-_MPROBE, _IMPROBE = declare("Mprobe", WAITS | CLAIMS), declare("Improbe", CLAIMS)
+MPROBE, _IMPROBE = declare("Mprobe", WAITS | CLAIMS), declare("Improbe", CLAIMS)
 _RECV, _IRECV = declare("Message.Recv", 0, "Mrecv"), declare("Message.Irecv", HELD, "Imrecv")
 
 
@@ -44,25 +45,23 @@ def _word_of(message: Any) -> int:
     raise TypeError(f"expected one of numba_ep's messages, not {message!r}")
 
 
-@python_conversion
-def _spend(message: Message) -> Message:
-    """All messages from PROC_NULL have one handle, which stays live."""
-    if message._word == NO_PROC and message is not MESSAGE_NO_PROC:
-        message._word = 0
-    return message
-
-
-class Message(Handle):
+class Message(RawHandles):
     """A message that only this handle can receive. Receiving makes it null."""
 
     __slots__ = ("_nbytes",)
+    _library_class = MPI.Message
     #: The size of its pickle, if a lowercase probe found it.
     _nbytes: int | None
 
     def __new__(cls, message: Message | None = None) -> Self:
-        self = wrap(cls, 0 if message is None else _word_of(message))
+        word = 0 if message is None else _word_of(message)
+        self = wrap(cls, claim_nothing() if word == NO_PROC else word)
         self._nbytes = getattr(message, "_nbytes", None)
         return self
+
+    @property
+    def _library(self) -> MPI.Message | None:
+        return MPI.MESSAGE_NO_PROC if self == MESSAGE_NO_PROC else None
 
     @method
     def __bool__(self) -> bool:
@@ -75,7 +74,7 @@ class Message(Handle):
         status: Status | None = None,
     ) -> Message:  # fmt: skip
         """Wait for a matching message, and claim it."""
-        return wrap(Message, probe(comm._word, _MPROBE, source, tag, status_address(status)))
+        return wrap(Message, probe(comm._word, MPROBE, source, tag, status_address(status)))
 
     @classmethod
     @method
@@ -91,14 +90,11 @@ class Message(Handle):
     def Recv(self, buf: Any, status: Status | None = None) -> None:
         """Receive it into a buffer."""
         receive_message(self._word, _RECV, buf, status_address(status))
-        _spend(self)
 
     @method
     def Irecv(self, buf: Any) -> Request:
         """Start a `Recv`."""
-        request = wrap(Request, receive_message(self._word, _IRECV, buf, 0))
-        _spend(self)
-        return request
+        return wrap(Request, receive_message(self._word, _IRECV, buf, 0))
 
     @classmethod
     def _measured(cls, claim: Any, comm: CommBase, source: int, tag: int, status: Any) -> Any:
@@ -126,13 +122,11 @@ class Message(Handle):
 
     def irecv(self) -> Request:
         """Start a `recv`."""
-        if is_library_message(self._word):
-            room, call = library_room(getattr(self, "_nbytes", None)), _IRECV
-        else:
-            room, call = Letter(), _IRECV | GROWS
+        is_passthrough = is_library_message(self._word)
+        room = new_room(is_passthrough, getattr(self, "_nbytes", None) if is_passthrough else None)
+        call = _IRECV if is_passthrough else _IRECV | GROWS
         request = wrap(Request, receive_message(self._word, call, room, 0))
         request._room = room
-        _spend(self)
         return request
 
     def recv(self, status: Status | None = None) -> Any:
@@ -141,16 +135,16 @@ class Message(Handle):
 
     def free(self) -> None:
         """Null a message from PROC_NULL. Any other ends by being received."""
-        _spend(self)
+        drop_nothing(self._word)
 
     def toint(self) -> int:
         """Return an integer of 32 bits that stands for the message in this process."""
-        return NO_PROC if self._word == NO_PROC else request_to_int(self._word)
+        return live_message(self._word) if self._word < 0 else request_to_int(self._word)
 
     @classmethod
     def fromint(cls, arg: int) -> Message:
         """Return the message for what `toint` gave."""
-        return wrap(Message, NO_PROC if arg == NO_PROC else request_from_int(arg))
+        return wrap(Message, claim_nothing() if arg == NO_PROC else request_from_int(arg))
 
 
 Message.numba_type = new_word_type(

@@ -1,112 +1,141 @@
-"""The lowercase collectives. From Python they carry pickles; `scalars` has their compiled forms."""
+"""The lowercase collectives from Python. `values` and `scalars` have their compiled forms.
+
+Each is one exchange of pickles. A reduction gathers the objects, and folds them where they are
+needed. Among many ranks it does that in levels, so that no rank holds more than `_FEW` of them.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
-from numba_ep import errors
-from numba_ep.arguments import collective as calls
-from numba_ep.collectives.entry import any_collective, collective, shadow_of
-from numba_ep.communicators.queries import degrees_of, peer_count_of
-from numba_ep.interface import scalars
-from numba_ep.interface.base import CommBase, or_mpi4py
+from numba_ep.arguments.collective import ALLGATHER, BCAST, GATHER, SCATTER
+from numba_ep.collectives import pickles
+from numba_ep.collectives.pickles import check_count, exchange_pickles, outgoing, pickles_call
+from numba_ep.collectives.strings import Strings
+from numba_ep.communicators.queries import peer_count_of
+from numba_ep.interface import scalars, values
+from numba_ep.interface.attributes import companion
+from numba_ep.interface.base import CommBase
 from numba_ep.interface.movement import Movement
 from numba_ep.interface.op import SUM
-from numba_ep.interface.p2p_objects import PointToPointObjects
-from numba_ep.interface.pickling import dumps, loads
-from numba_ep.interface.scalars import is_root
-from numba_ep.jit.handles import compiled_as, wrap
-from numba_ep.passthrough.comms import forget_comm
+from numba_ep.interface.pickling import LARGE, adopt_memory, call_on_bytes, dumps, loads, unpickle
+from numba_ep.jit.cpython import PyObject, decref, sequence_items
+from numba_ep.jit.handles import compiled_as
+from numba_ep.jit.native import native
+from numba_ep.jit.primitives import c_function, stack
+from numba_ep.jit.records import Int64s, singleton
+from numba_ep.jit.system import free
+from numba_ep.passthrough.comms import library_handle
 
-_TAG = 2**30
-#: A pickle up to this size travels with its length, in one collective.
-_HEAD_BYTES = 120
-_KINDS = {
-    "bcast": calls.BCAST, "gather": calls.GATHER, "scatter": calls.SCATTER,
-    "allgather": calls.ALLGATHER, "alltoall": calls.ALLTOALL,
-    "neighbor_allgather": calls.NEIGHBOR_ALLGATHER, "neighbor_alltoall": calls.NEIGHBOR_ALLTOALL,
-}  # fmt: skip
-_CALLS = {name: errors.call(name, kind << calls.KIND_SHIFT) for name, kind in _KINDS.items()}
+Operation = Callable[[Any, Any], Any]
+#: A power of two, which keeps the order in which objects are combined that of mpi4py.
+_FEW = 8
+_new_list = c_function("PyList_New", wide=True)
 
 
-def _move(
-    comm: CommBase, name: str, items: Sequence[Any], incoming: int, root: int = 0
-) -> list[Any]:
-    """Do a collective on the lengths of the pickles, then its vector form on the pickles."""
-    pickles = [*map(dumps, items)]
-    lengths, found = np.array([*map(len, pickles)], np.int64), np.zeros(incoming, np.int64)
-    collective(comm._word, _CALLS[name], lengths, found, root, 0)
-    sent, received = b"".join(pickles), np.empty(found.sum(), np.uint8)
-    any_collective(
-        comm._word, _CALLS[name] | calls.VECTOR, sent if "gather" in name else (sent, lengths),
-        received if name == "scatter" else (received, found), root, 0, None,
-    )  # fmt: skip
-    return [loads(received[end - size : end]) for size, end in zip(found, found.cumsum())]
+class _Steps:
+    """The calls of which a reduction is made, under its name."""
+
+    def __init__(self, name: str) -> None:
+        self.gather, self.allgather, self.bcast, self.scatter = (
+            pickles_call(name, kind) for kind in (GATHER, ALLGATHER, BCAST, SCATTER)
+        )
 
 
-def _each(name: str, items: Any, count: int) -> list[Any]:
-    items = [None] * count if items is None else list(items)
-    if len(items) != count:
-        raise errors.BadValue(MPI.ERR_ARG, f"{name}: expected {count} items, not {len(items)}")
-    return items
+_REDUCE, _ALLREDUCE, _SCAN, _EXSCAN = map(_Steps, ("reduce", "allreduce", "scan", "exscan"))
 
 
-def _broadcast(comm: CommBase, obj: Any, root: int) -> Any:
-    data = dumps(obj) if is_root(comm, root) else b""
-    head = np.zeros(8 + _HEAD_BYTES, np.uint8)
-    head.data[: 8 + min(len(data), _HEAD_BYTES)] = len(data).to_bytes(8) + data[:_HEAD_BYTES]
-    collective(comm._word, _CALLS["bcast"], None, head, root, 0)
-    size = int.from_bytes(head.data[:8])
-    if size <= _HEAD_BYTES and root >= 0 and not comm.is_inter:
-        return loads(head.data[8 : 8 + size])
-    whole = data or np.empty(size, np.uint8)
-    collective(comm._word, _CALLS["bcast"], None, whole, root, 0)
-    return loads(whole) if root >= 0 else None
+def _open_large(address: bytes) -> list[Any]:
+    strings = Strings(*struct.unpack("q", address))
+    table = [strings.table[i] for i in range(2 * strings.count)]
+    memory = adopt_memory(strings.address, strings.data, table[-2] + table[-1])
+    return [loads(memory[start : start + size]) for start, size in zip(table[::2], table[1::2])]
 
 
-@contextlib.contextmanager
-def _shadow(comm: CommBase, call: int) -> Iterator[PointToPointObjects]:
-    word = shadow_of(comm._word, call)
-    try:
-        yield wrap(PointToPointObjects, word)
-    finally:
-        forget_comm(word)
+_OPEN_LARGE = singleton(Int64s, "open_large_strings")
+_OPEN_LARGE[0] = id(_open_large)
 
 
-def _reduce_to_first(comm: CommBase, call: int, value: Any, op: Any) -> Any:
-    """Reduce over a binomial tree, in the order of the ranks."""
-    rank, size, step = comm.rank, comm.size, 1
-    with _shadow(comm, call) as shadow:
-        value = loads(dumps(value)) if not rank & 1 else value  # the operation may change it
-        while step < size and not rank & step:
-            if rank + step < size:
-                value = op(value, shadow.recv(None, rank + step, _TAG))
-            step *= 2
-        if rank:
-            shadow.send(value, rank - step, _TAG)
-    return value
+@native
+def open_strings(strings: Strings) -> PyObject:
+    """Return the list of the objects in some strings, which are then gone."""
+    for i in range(strings.count):
+        if strings.table[2 * i + 1] >= LARGE:
+            address = stack(Int64s)
+            address[0] = strings.address
+            return PyObject(call_on_bytes(_OPEN_LARGE[0], address.address, 8))
+    objects = _new_list(strings.count)
+    for i in range(strings.count if objects else 0):
+        item = unpickle(strings.data + strings.table[2 * i], strings.table[2 * i + 1])
+        sequence_items(objects)[i] = item
+        if not item:
+            decref(objects)
+            objects = 0
+            break
+    free(strings)
+    return PyObject(objects)
 
 
-def _prefix(comm: CommBase, call: int, value: Any, op: Any) -> list[Any]:
-    """Return the reduction over the ranks before this one, in a list that is empty on rank 0."""
-    rank, size, step = comm.rank, comm.size, 1
-    prefix: list[Any] = []
-    with _shadow(comm, call) as shadow:
-        while step < size:
-            if (other := rank ^ step) < size:
-                mine = dumps(value)
-                theirs = shadow.sendrecv(mine, other, _TAG, None, other, _TAG)
-                if other < rank:
-                    prefix = [functools.reduce(op, prefix, loads(theirs))]
-                value = op(*map(loads, (theirs, mine) if other < rank else (mine, theirs)))
-            step *= 2
-    return prefix
+def _send_one(word: int, call: int, item: Any, root: int) -> list[Any]:
+    """Do a collective to which a rank gives one object or none. Return those that it gets."""
+    message = dumps(item, True) if outgoing(word, call, root) else None
+    return open_strings(exchange_pickles(word, call, message, root))
+
+
+def _send_each(word: int, call: int, items: Any, root: int) -> list[Any]:
+    """The same, where a rank gives an object for each of the others, or none."""
+    count = outgoing(word, call, root)
+    messages = [*map(dumps, [None] * count if items is None else items)] if count else []
+    if len(messages) != count:
+        check_count(call, count, len(messages))
+    sent = b"".join(messages), [*map(len, messages)]
+    return open_strings(exchange_pickles(word, call, sent, root))
+
+
+def _fold(op: Operation, items: list[Any]) -> Any:
+    """Combine neighbours, then neighbouring pairs, and so on."""
+    while len(items) > 2:
+        items = [*map(op, items[::2], items[1::2]), *items[len(items) & ~1 :]]
+    return op(*items) if len(items) == 2 else items[0]
+
+
+def _split_levels(comm: Any) -> tuple[Any, Any]:
+    """Return a rank's row of `_FEW` ranks, and the first ranks of all rows or else COMM_NULL."""
+    row, place = divmod(comm.rank, _FEW)
+    return comm.Split(row, place), comm.Split(MPI.UNDEFINED if place else 0, row)
+
+
+def _fold_on_first(comm: Any, steps: _Steps, item: Any, op: Operation) -> Any:
+    row, firsts = companion(comm, _split_levels) if comm.size > _FEW else (comm, None)
+    items = _send_one(row._word, steps.gather, item, 0)
+    item = _fold(op, items) if items else None
+    return _fold_on_first(firsts, steps, item, op) if firsts else item
+
+
+def _fold_on_all(comm: Any, steps: _Steps, item: Any, op: Operation) -> Any:
+    word = comm._word
+    if peer_count_of(word) <= 2 or comm.is_inter:
+        return _fold(op, _send_one(word, steps.allgather, item, 0))
+    return _send_one(word, steps.bcast, _fold_on_first(comm, steps, item, op), 0)[0]
+
+
+def _running(op: Operation, items: list[Any]) -> list[Any]:
+    """Return the combinations of the first one, two and so on. `op` gets copies to change."""
+    return [*itertools.accumulate(items, lambda total, item: op(loads(dumps(total)), item))]
+
+
+def _before(comm: Any, steps: _Steps, item: Any, op: Operation) -> list[Any]:
+    """Return the combination of the ranks before this one, in a list that is empty on rank 0."""
+    row, firsts = companion(comm, _split_levels) if comm.size > _FEW else (comm, None)
+    totals = _running(op, _send_one(row._word, steps.gather, item, 0))
+    earlier = _before(firsts, steps, totals[-1], op) if firsts else []
+    prefixes = [earlier, *(_running(op, [*earlier, total])[-1:] for total in totals[:-1])]
+    return _send_each(row._word, steps.scatter, prefixes, 0)[0]
 
 
 class ObjectCollectives(Movement):
@@ -115,57 +144,64 @@ class ObjectCollectives(Movement):
     __slots__ = ()
     barrier = Movement.Barrier
 
-    @compiled_as(scalars.bcast)
-    @or_mpi4py
+    @compiled_as(values.bcast)
     def bcast(self, obj: Any, root: int = 0) -> Any:
         """Return the root's object."""
-        return _broadcast(self, obj, root)
+        if library_handle(self._word):
+            return self._library.bcast(obj, root)
+        items = _send_one(self._word, pickles.BCAST_CALL, obj, root)
+        return items[0] if items else None
 
-    @compiled_as(scalars.gather)
-    @or_mpi4py
+    @compiled_as(values.gather)
     def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
         """Return the objects of all ranks on the root, and None elsewhere."""
-        incoming = peer_count_of(self._word) if is_root(self, root) else 0
-        return _move(self, "gather", [sendobj] if root >= 0 else [], incoming, root) or None
+        if library_handle(self._word):
+            return self._library.gather(sendobj, root)
+        return _send_one(self._word, pickles.GATHER_CALL, sendobj, root) or None
 
-    @or_mpi4py
+    @compiled_as(values.scatter)
     def scatter(self, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
         """Return this rank's item of the root's sequence."""
-        items = _each("scatter", sendobj, peer_count_of(self._word)) if is_root(self, root) else []
-        return _move(self, "scatter", items, 1, root)[0]
+        if library_handle(self._word):
+            return self._library.scatter(sendobj, root)
+        items = _send_each(self._word, pickles.SCATTER_CALL, sendobj, root)
+        return items[0] if items else None
 
-    @compiled_as(scalars.allgather)
-    @or_mpi4py
+    @compiled_as(values.allgather)
     def allgather(self, sendobj: Any) -> list[Any]:
         """Return the objects of all ranks."""
-        return _move(self, "allgather", [sendobj], peer_count_of(self._word))
+        if library_handle(self._word):
+            return self._library.allgather(sendobj)
+        return _send_one(self._word, pickles.ALLGATHER_CALL, sendobj, 0)
 
-    @or_mpi4py
+    @compiled_as(values.alltoall)
     def alltoall(self, sendobj: Sequence[Any]) -> list[Any]:
         """Send item i to rank i, and return what each rank has sent."""
-        peers = peer_count_of(self._word)
-        return _move(self, "alltoall", _each("alltoall", sendobj, peers), peers)
+        if library_handle(self._word):
+            return self._library.alltoall(sendobj)
+        return _send_each(self._word, pickles.ALLTOALL_CALL, sendobj, 0)
 
     @compiled_as(scalars.reduce)
-    @or_mpi4py
-    def reduce(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM, root: int = 0) -> Any:
+    def reduce(self, sendobj: Any, op: Operation = SUM, root: int = 0) -> Any:
         """Return the combination of all ranks' objects on the root, and None elsewhere."""
-        if self.is_inter or not 0 <= root < self.size:  # which `gather` refuses
-            items = self.gather(sendobj, root)
-            return items and functools.reduce(op, items)
-        value = _reduce_to_first(self, scalars.REDUCE_CALL, sendobj, op)
-        if root and self.rank in (0, root):
-            with _shadow(self, scalars.REDUCE_CALL) as shadow:
-                value = shadow.recv(None, 0, _TAG) if self.rank else shadow.send(value, root, _TAG)  # type: ignore[func-returns-value]
-        return value if self.rank == root else None
+        word = self._word
+        if library_handle(word):
+            return self._library.reduce(sendobj, op, root)
+        if peer_count_of(word) <= _FEW or self.is_inter or not 0 <= root < self.size:
+            items = _send_one(word, _REDUCE.gather, sendobj, root)
+            return _fold(op, items) if items else None
+        total = _fold_on_first(self, _REDUCE, sendobj, op)
+        if root == 0:
+            return total
+        totals = [total if rank == root else None for rank in range(self.size)]
+        return _send_each(word, _REDUCE.scatter, totals, 0)[0]
 
     @compiled_as(scalars.allreduce)
-    @or_mpi4py
-    def allreduce(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM) -> Any:
+    def allreduce(self, sendobj: Any, op: Operation = SUM) -> Any:
         """Return the combination of all ranks' objects."""
-        if self.is_inter:
-            return functools.reduce(op, self.allgather(sendobj))
-        return _broadcast(self, _reduce_to_first(self, scalars.ALLREDUCE_CALL, sendobj, op), 0)
+        if library_handle(self._word):
+            return self._library.allreduce(sendobj, op)
+        return _fold_on_all(self, _ALLREDUCE, sendobj, op)
 
 
 class ObjectScans(CommBase):
@@ -174,17 +210,24 @@ class ObjectScans(CommBase):
     __slots__ = ()
 
     @compiled_as(scalars.scan)
-    @or_mpi4py
-    def scan(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM) -> Any:
+    def scan(self, sendobj: Any, op: Operation = SUM) -> Any:
         """Return the combination of the objects of the ranks up to this one."""
-        prefix = _prefix(self, scalars.SCAN_CALL, sendobj, op)
-        return functools.reduce(op, [*prefix, loads(dumps(sendobj))])
+        if library_handle(self._word):
+            return self._library.scan(sendobj, op)
+        if self.size <= _FEW:
+            return _fold(op, _send_one(self._word, _SCAN.allgather, sendobj, 0)[: self.rank + 1])
+        return _fold(op, [*_before(self, _SCAN, sendobj, op), loads(dumps(sendobj))])
 
     @compiled_as(scalars.exscan)
-    @or_mpi4py
-    def exscan(self, sendobj: Any, op: Callable[[Any, Any], Any] = SUM) -> Any:
+    def exscan(self, sendobj: Any, op: Operation = SUM) -> Any:
         """Return the combination of the objects of the ranks before this one; None on rank 0."""
-        return next(iter(_prefix(self, scalars.EXSCAN_CALL, sendobj, op)), None)
+        if library_handle(self._word):
+            return self._library.exscan(sendobj, op)
+        if self.size <= _FEW:
+            items = _send_one(self._word, _EXSCAN.allgather, sendobj, 0)[: self.rank]
+        else:
+            items = _before(self, _EXSCAN, sendobj, op)
+        return _fold(op, items) if items else None
 
 
 class NeighborObjects(CommBase):
@@ -192,13 +235,14 @@ class NeighborObjects(CommBase):
 
     __slots__ = ()
 
-    @or_mpi4py
     def neighbor_allgather(self, sendobj: Any) -> list[Any]:
         """Send an object to every neighbour, and return what each has sent."""
-        return _move(self, "neighbor_allgather", [sendobj], degrees_of(self._word, False))
+        if library_handle(self._word):
+            return self._library.neighbor_allgather(sendobj)
+        return _send_one(self._word, pickles.NEIGHBOR_ALLGATHER_CALL, sendobj, 0)
 
-    @or_mpi4py
     def neighbor_alltoall(self, sendobj: Sequence[Any]) -> list[Any]:
         """Send an item to each neighbour, and return what each has sent."""
-        items = _each("neighbor_alltoall", sendobj, degrees_of(self._word, True))
-        return _move(self, "neighbor_alltoall", items, degrees_of(self._word, False))
+        if library_handle(self._word):
+            return self._library.neighbor_alltoall(sendobj)
+        return _send_each(self._word, pickles.NEIGHBOR_ALLTOALL_CALL, sendobj, 0)

@@ -14,10 +14,10 @@ from numba.extending import is_jitted
 from numba_ep import errors
 from numba_ep.arguments import user_ops
 from numba_ep.buffers.from_compiled import datatype_type
+from numba_ep.interface.raw_handles import RawHandles
 from numba_ep.jit.bridge import DECLINED, Scratch
 from numba_ep.jit.handles import (
     CompiledClass,
-    Handle,
     compile_methods,
     compiled_as,
     method,
@@ -108,10 +108,11 @@ class _OpClass(CompiledClass):
         return isinstance(instance, MPI.Op) or super().__instancecheck__(instance)
 
 
-class Op(Handle, metaclass=_OpClass):
+class Op(RawHandles, metaclass=_OpClass):
     """A reduction operation. The predefined ones are mpi4py's own objects."""
 
     __slots__ = ("_function",)
+    _library_class = MPI.Op
     _function: Any
 
     def __new__(cls, op: Any = None) -> Self:
@@ -145,6 +146,10 @@ class Op(Handle, metaclass=_OpClass):
             raise errors.BadType(MPI.ERR_ARG, f"Op.Create: {function!r} is not a function")
         op._function = function
         return op
+
+    @property
+    def _library(self) -> MPI.Op | None:
+        return _PREDEFINED[self._word] if self._word < len(_PREDEFINED) else None
 
     def __call__(self, x: Any, y: Any) -> Any:
         """Apply it to two objects, as the lowercase reductions do."""

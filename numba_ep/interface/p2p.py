@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numba_ep.interface.base import CommBase
-from numba_ep.interface.message import Message
+from numba_ep.interface.message import MPROBE, Message
 from numba_ep.interface.request import Prequest, Request
 from numba_ep.interface.status import Status, status_address
 from numba_ep.jit.handles import method, wrap
@@ -174,7 +174,7 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> Message:
         """Wait for a matching message, and claim it so that no other receive can take it."""
-        return Message.Probe(self, source, tag, status)
+        return wrap(Message, probe(self._word, MPROBE, source, tag, status_address(status)))
 
     @method
     def Improbe(

@@ -20,6 +20,7 @@ from numba_ep.interface.request_lists import (
     status_addresses,
     trim,
 )
+from numba_ep.interface.scope import refuse_the_rest
 from numba_ep.interface.status import Status, status_address
 from numba_ep.jit.handles import (
     allocating_method,
@@ -58,11 +59,11 @@ def _growing(statuses: Any) -> list[Status]:
 class Request(RequestBase):
     """An operation in progress. Completing or freeing it makes every reference to it null."""
 
-    __slots__ = ("_library", "_room")
+    # With a dictionary, so that these have defaults and cost most requests nothing.
     #: mpi4py's request, if this one stands for it.
-    _library: Any
+    _library: Any = None
     #: For `irecv`: where the pickle lands. For `Grequest.complete`: its object.
-    _room: Any
+    _room: Any = None
 
     def __new__(cls, request: Request | None = None) -> Self:
         self = wrap(cls, 0 if request is None else request_word(request))
@@ -216,11 +217,14 @@ class Request(RequestBase):
         return rebuild(Request, control.request_from_int(arg))
 
     def _open(self, status: Status) -> Any:
-        room, self._room = getattr(self, "_room", None), None
+        room, self._room = self._room, None
         return open_received(room, status)
 
     def wait(self, status: Status | None = None) -> Any:
         """`Wait`, and return the object that was received."""
+        if self._room is None:
+            self.Wait(status)
+            return None
         status = Status() if status is None else status
         self.Wait(status)
         return self._open(status)
@@ -353,5 +357,6 @@ Request.numba_type = new_word_type(
     "Request", (Request, MPI.Request), request_word, Request._from_word, live=control.live_request
 )
 compile_methods(Request.numba_type, Prequest)
+refuse_the_rest(Prequest, MPI.Prequest)
 REQUEST_CLASSES.request, REQUEST_CLASSES.prequest = id(Request), id(Prequest)
 REQUEST_NULL = Request()

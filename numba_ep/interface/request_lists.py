@@ -7,6 +7,7 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Words
+from numba_ep.interface.raw_handles import RawHandles
 from numba_ep.interface.status import Status, status_address, status_in
 from numba_ep.jit.bridge import DECLINED, Scratch, handle_word
 from numba_ep.jit.cpython import (
@@ -19,7 +20,7 @@ from numba_ep.jit.cpython import (
     sequence_items,
     sequence_length,
 )
-from numba_ep.jit.handles import Handle, python_conversion
+from numba_ep.jit.handles import python_conversion
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL, Int64s, Record, singleton
 from numba_ep.jit.shapes import conversion
@@ -28,10 +29,11 @@ from numba_ep.jit.shapes import conversion
 _FEW_WORDS = 128
 
 
-class RequestBase(Handle):
+class RequestBase(RawHandles):
     """The root of the request classes."""
 
     __slots__ = ()
+    _library_class = MPI.Request
 
 
 def request_word(request: Any) -> int:

@@ -1,4 +1,4 @@
-"""The compiled forms of the lowercase collectives, which carry scalars and arrays unpickled.
+"""The compiled forms of the lowercase reductions, which carry scalars and arrays unpickled.
 
 Each function takes the types of a method's arguments, and returns its compiled form.
 """
@@ -13,42 +13,38 @@ from numba import types
 from numba.extending import overload, register_jitable
 
 from numba_ep.arguments.collective import (
-    ALLGATHER,
     ALLREDUCE,
-    BCAST,
     EXSCAN,
-    GATHER,
     KIND_SHIFT,
     REDUCE,
     SCAN,
 )
 from numba_ep.collectives.entry import collective
-from numba_ep.communicators.queries import peer_count_of
 from numba_ep.errors import BadValue, fail_call, problem
 from numba_ep.interface.op import SUM, op_word
 from numba_ep.jit.marshal import TypingError, plain, scalar_array
 from numba_ep.kernels.reductions import MAXLOC, MINLOC, OPERATIONS
 from numba_ep.passthrough.functions import declare
 
-ALLREDUCE_CALL, REDUCE_CALL, SCAN_CALL, EXSCAN_CALL, BCAST_CALL, GATHER_CALL, ALLGATHER_CALL = (
+ALLREDUCE_CALL, REDUCE_CALL, SCAN_CALL, EXSCAN_CALL = (
     declare(name, kind << KIND_SHIFT, name.capitalize())
     for name, kind in {
-        "allreduce": ALLREDUCE, "reduce": REDUCE, "scan": SCAN, "exscan": EXSCAN, "bcast": BCAST,
-        "gather": GATHER, "allgather": ALLGATHER,
+        "allreduce": ALLREDUCE, "reduce": REDUCE, "scan": SCAN, "exscan": EXSCAN,
     }.items()
 )  # fmt: skip
 _MAX, _MIN = map(OPERATIONS.index, ("MAX", "MIN"))
 _ROOT = MPI.ROOT
-_SCALARS = types.Number | types.Boolean | types.NPDatetime | types.NPTimedelta
+SCALARS = types.Number | types.Boolean | types.NPDatetime | types.NPTimedelta
 _PAIR_OP = problem(MPI.ERR_OP, "a pair needs MINLOC or MAXLOC, not {0:op}", BadValue)
-_NONE_GIVEN = problem(MPI.ERR_ARG, "this rank has to give a value, not None", BadValue)
+NONE_GIVEN = problem(MPI.ERR_ARG, "this rank has to give a value, not None", BadValue)
 
 
 def _scalar_type(name: str, kind: Any, *, for_reducing: bool = False) -> Any:
     kind = plain(kind)
-    if not isinstance(kind, _SCALARS):
+    if not isinstance(kind, SCALARS):
         raise TypingError(
-            f"in compiled code, {name} takes a scalar, not {kind}: see {name.capitalize()}"
+            f"{name}: in compiled code, sendobj is a scalar, not {kind}: use {name.capitalize()} "
+            "for an array, or make this call from Python"
         )
     return types.int64 if for_reducing and kind == types.boolean else kind  # True + True is 2
 
@@ -67,7 +63,7 @@ def _compile_as(value: Any, kind: Any, call: Any, needed: Any) -> Any:
         if value is not None:
             cell[0] = value
         elif needed:
-            fail_call(call, -1, _NONE_GIVEN)
+            fail_call(call, -1, NONE_GIVEN)
         return cell[0]
 
     if value == kind.dtype:
@@ -158,41 +154,3 @@ def reduce(self: Any, sendobj: Any, op: Any = SUM, root: Any = 0) -> Any:
         return total[0] if is_root(self, root) else None
 
     return reduction
-
-
-def bcast(self: Any, obj: Any, root: Any = 0) -> Any:
-    """For a scalar, which may be None on all ranks but the root."""
-    kind = _scalar_type("bcast", obj)
-
-    def broadcast(self: Any, obj: Any, root: int = 0) -> Any:
-        value = scalar_array(_as(obj, kind, BCAST_CALL, is_root(self, root)))
-        collective(self._word, BCAST_CALL, None, value, root, 0)
-        return value[0]
-
-    return broadcast
-
-
-def gather(self: Any, sendobj: Any, root: Any = 0) -> Any:
-    """For a scalar. The root gets a list, and the others None."""
-    kind = _scalar_type("gather", sendobj)
-
-    def gathering(self: Any, sendobj: Any, root: int = 0) -> Any:
-        value = scalar_array(_as(sendobj, kind, GATHER_CALL, root >= 0))
-        values = np.empty(peer_count_of(self._word) if is_root(self, root) else 0, kind)
-        collective(self._word, GATHER_CALL, value, values, root, 0)
-        return list(values) if is_root(self, root) else None
-
-    return gathering
-
-
-def allgather(self: Any, sendobj: Any) -> Any:
-    """For a scalar."""
-    kind = _scalar_type("allgather", sendobj)
-
-    def gathering(self: Any, sendobj: Any) -> Any:
-        value = scalar_array(_as(sendobj, kind, ALLGATHER_CALL, True))
-        values = np.empty(peer_count_of(self._word), kind)
-        collective(self._word, ALLGATHER_CALL, value, values, 0, 0)
-        return list(values)
-
-    return gathering

@@ -9,34 +9,24 @@ from mpi4py import MPI
 
 from numba_ep import errors
 
-_USE_MPI4PY = "use mpi4py for it, from one thread of each process"
-#: What is out of scope, and what to use.
-ELSEWHERE = {
-    **dict.fromkeys(
-        ("Errhandler", "ERRORS_ABORT", "ERRORS_ARE_FATAL", "ERRORS_RETURN", "ERRHANDLER_NULL"),
-        "errors are always exceptions: use try and except",
+_USE_MPI4PY = "use mpi4py for it, from one thread of each process and without numba_ep's launcher"
+_NO_SESSIONS = "there are no sessions: use COMM_WORLD, Get_group, Create_group and Create_intercomm"
+#: What to use in place of each function and method that is out of scope.
+_REFUSED = {
+    _USE_MPI4PY: (
+        "Spawn Spawn_multiple Accept Connect Disconnect Join Open_port Close_port Publish_name "
+        "Unpublish_name Lookup_name"
     ),
-    **dict.fromkeys(
-        ("Session", "SESSION_NULL", "Open_port",
-         "Close_port", "Publish_name", "Unpublish_name", "Lookup_name"),
-        _USE_MPI4PY,
-    ),
-}  # fmt: skip
-#: What to use in place of each method that is out of scope.
-REFUSED_METHODS = {
-    ELSEWHERE["Errhandler"]: "Create_errhandler Get_errhandler Set_errhandler Call_errhandler",
-    _USE_MPI4PY: "Spawn Spawn_multiple Accept Connect Disconnect Join Get_parent",
     "a failed endpoint ends its team: catch the exception from run, and make a new team": (
         "Revoke Is_revoked Get_failed Ack_failed Agree Iagree Shrink Ishrink"
     ),
     "each thread is a rank that sends its own part: use Send_init and Recv_init": (
-        "Psend_init Precv_init"
+        "Psend_init Precv_init Pready Pready_range Pready_list Parrived"
     ),
-    "there are no sessions: use Get_group, Create_group and Create_intercomm": (
-        "Create_from_group Create_from_groups Create_from_session_pset"
-    ),
+    _NO_SESSIONS: "Create_from_group Create_from_groups Create_from_session_pset",
 }
-SHARED = frozenset(name for name in vars(MPI) if not name.startswith("_")) - ELSEWHERE.keys()
+_ADVICE = {name: advice for advice, names in _REFUSED.items() for name in names.split()}
+SHARED = frozenset(name for name in vars(MPI) if not name.startswith("_"))
 
 
 def public_names(ours: dict[str, Any]) -> list[str]:
@@ -45,22 +35,43 @@ def public_names(ours: dict[str, Any]) -> list[str]:
     return sorted({*SHARED, *(name for name in own if not name.startswith("_"))})
 
 
-def from_mpi4py(name: str) -> Any:
-    """Return mpi4py's object of that name, if it is in scope."""
-    if name in ELSEWHERE:
-        raise AttributeError(f"numba_ep has no {name}; {ELSEWHERE[name]}")
-    if name not in SHARED:
-        raise AttributeError(f"module 'numba_ep' has no attribute {name!r}")
-    return getattr(MPI, name)
-
-
-def refused(name: str) -> Any:
-    """Return a method that is out of scope: it raises an error that says what to use."""
-    advice = next(advice for advice, names in REFUSED_METHODS.items() if name in names.split())
-
+def _refusal(name: str, advice: str) -> Any:
     def refuse(*args: Any, **keywords: Any) -> None:
         raise errors.Exception(MPI.ERR_UNSUPPORTED_OPERATION, f"numba_ep has no {name}; {advice}")
 
-    refuse.__doc__ = f"Out of scope; {advice}."
+    refuse.__name__, refuse.__doc__ = name, f"Out of scope; {advice}."
     refuse.out_of_scope = True  # type: ignore[attr-defined]
-    return staticmethod(refuse)
+    return refuse
+
+
+def refuse_the_rest(cls: type, *library_classes: type) -> None:
+    """Give a class the methods of mpi4py's that are out of scope. Each says what to use."""
+    for name, advice in _ADVICE.items():
+        if any(hasattr(library_class, name) for library_class in library_classes):
+            setattr(cls, name, staticmethod(_refusal(name, advice)))
+
+
+class Session:
+    """Out of scope. It exists so that programs which only name it can be imported."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Session)
+
+
+for _name in vars(MPI.Session):
+    if not _name.startswith("_"):
+        setattr(Session, _name, staticmethod(_refusal(f"Session.{_name}", _NO_SESSIONS)))
+_OUT_OF_SCOPE = {name: _refusal(name, _ADVICE[name]) for name in _ADVICE.keys() & SHARED}
+_OUT_OF_SCOPE |= {"Session": Session, "SESSION_NULL": Session()}
+
+
+def from_mpi4py(name: str) -> Any:
+    """Return mpi4py's object of that name, also a private one, or what refuses its use."""
+    if name in _OUT_OF_SCOPE:
+        return _OUT_OF_SCOPE[name]
+    if name.startswith("__") or not hasattr(MPI, name):
+        raise AttributeError(f"module 'numba_ep' has no attribute {name!r}")
+    return getattr(MPI, name)

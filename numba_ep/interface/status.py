@@ -11,6 +11,7 @@ from numba_ep import libmpi
 from numba_ep.jit.bridge import DECLINED, Scratch
 from numba_ep.jit.cells import CellType, cell_address_function, cell_maker, make_assignable
 from numba_ep.jit.cpython import BUILTINS, PyObject
+from numba_ep.jit.explanations import explain_attributes_of
 from numba_ep.jit.handles import compile_methods, method
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Int64s, singleton
@@ -119,4 +120,5 @@ class _CompiledStatus:
 
 
 compile_methods(status_type, _CompiledStatus)
+explain_attributes_of(type(status_type), "Status", (Status,))
 make_assignable(source=SOURCE, tag=TAG, error=ERROR)

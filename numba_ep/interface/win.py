@@ -12,8 +12,8 @@ from numba_ep import errors, libmpi
 from numba_ep.communicators.notes import Key, Keys
 from numba_ep.interface.base import comm_word
 from numba_ep.interface.comm import COMM_SELF
+from numba_ep.interface.errhandlers import Handled
 from numba_ep.interface.group import Group
-from numba_ep.interface.scope import refused
 from numba_ep.interface.win_access import Accesses, Synchronisation
 from numba_ep.jit.handles import compile_methods, compiled_as, method, new_word_type, wrap
 from numba_ep.jit.views import array_viewer
@@ -99,10 +99,11 @@ def _compiled_shared_query(self: Any, rank: Any) -> Any:
     return _view_bytes(target.owner, target.base, target.size), target.unit
 
 
-class Win(Accesses, Synchronisation):
+class Win(Accesses, Synchronisation, Handled):
     """Memory that other ranks can access. `Win(mpi_win)` wraps one of mpi4py's windows."""
 
     __slots__ = ()
+    _library_class = MPI.Win
 
     def __new__(cls, win: Any = None) -> Self:
         return wrap(cls, 0 if win is None else _word_of(win))
@@ -303,8 +304,8 @@ class Win(Accesses, Synchronisation):
         notes = notes_of(self._word)
         notes.delete(_keys.find("Win.Delete_attr", keyval, notes))
 
-    Create_errhandler, Call_errhandler = refused("Create_errhandler"), refused("Call_errhandler")
-    Get_errhandler, Set_errhandler = refused("Get_errhandler"), refused("Set_errhandler")
+    def _site(self, name: str) -> errors.Site:
+        return errors.Site(queries.window_at(self._word))
 
 
 Win.numba_type = new_word_type(

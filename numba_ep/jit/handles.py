@@ -20,7 +20,6 @@ from numba.extending import (
     box,
     overload,
     overload_attribute,
-    overload_classmethod,
     register_model,
     typeof_impl,
     unbox,
@@ -30,6 +29,7 @@ from numba_ep.jit import cache
 from numba_ep.jit.bridge import BRIDGE, WORD_OFFSET
 from numba_ep.jit.builtins import make_builtin
 from numba_ep.jit.cpython import PyObject
+from numba_ep.jit.explanations import explain_attribute, explain_attributes_of
 from numba_ep.jit.literal_lists import overload_method_with_lists
 from numba_ep.jit.patches.gil import drop_gil_around_call
 from numba_ep.jit.patches.reach import Ours
@@ -195,6 +195,9 @@ class _Word(templates.AttributeTemplate):
     def resolve__word(self, kind: WordType) -> Any:
         return types.int64
 
+    def generic_resolve(self, kind: WordType, name: str) -> None:
+        explain_attribute(kind.name.removeprefix("numba_ep."), kind.classes[:1], name)
+
 
 imputils.lower_getattr(WordType, "_word")(lambda context, builder, kind, word: word)
 
@@ -357,7 +360,7 @@ def _register(kind: Any, name: str, member: Any) -> None:
     elif isinstance(member, property):
         overload_attribute(type(kind), name, **options)(choose)
     elif isinstance(member, classmethod):
-        overload_classmethod(type(kind), name, **options)(choose)
+        overload_method_with_lists(types.TypeRef(type(kind)), name, choose, **options)
     else:
         overload_method_with_lists(type(kind), name, choose, **options)
 
@@ -370,6 +373,9 @@ def compile_methods(kind: Any, *classes: type) -> None:
             members = {**vars(base), **members}
     for name, member in members.items():
         _register(kind, name, member)
+    if isinstance(kind, WordType):
+        owner = kind.name.removeprefix("numba_ep.")
+        explain_attributes_of(types.TypeRef(type(kind)), owner, kind.classes[:1])
     for base in {base for cls in classes for base in cls.__mro__ if issubclass(base, Handle)}:
         for name in [name for name in vars(base) if name == "__bool__" or name[:2] != "__"]:
             make_builtin(base, name, wrap)

@@ -8,9 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba.core import cgutils, imputils, types
+from numba.core import cgutils, errors, imputils, types
 from numba.core.typing import templates
 from numba.extending import overload, register_model
+
+from numba_ep.jit.explanations import explain_call
+
+#: The name and the function for the key of each method's template.
+_METHODS: dict[Any, tuple[str, Any]] = {}
 
 
 def as_tuples(kind: Any) -> Any:
@@ -31,7 +36,12 @@ def _to_tuple(context: Any, builder: Any, old: Any, new: Any, value: Any) -> Any
 class _Method(types.BoundFunction):
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
         keywords = {name: as_tuples(kind) for name, kind in kws.items()}
-        return super().get_call_type(context, tuple(map(as_tuples, args)), keywords)
+        args = tuple(map(as_tuples, args))
+        try:
+            return super().get_call_type(context, args, keywords)
+        except errors.TypingError:
+            explain_call(*_METHODS[self.template.key], (self.this, *args), keywords)
+            raise
 
 
 register_model(_Method)(lambda manager, kind: manager[kind.this])
@@ -39,6 +49,7 @@ register_model(_Method)(lambda manager, kind: manager[kind.this])
 
 def overload_method_with_lists(owner: Any, name: str, function: Any, **options: Any) -> None:
     """As Numba's `overload_method(owner, name, **options)(function)`."""
+    _METHODS[owner, name] = name, function
     base = templates.make_overload_method_template(owner, name, function, inline="never", **options)
 
     class _Template(base):  # type: ignore[misc, valid-type]

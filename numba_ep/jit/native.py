@@ -86,7 +86,7 @@ class Native(functools.partial):
 
     def __init__(
         self, function: Any, *, symbol: str, inline: bool = False, lazy: bool = False,
-        nogil: bool = False, keeps: bool = False, alone: bool = False,
+        nogil: bool = False, keeps: int = False, alone: bool = False,
         raises_with_values: bool = False, raises: bool = False, brief: bool = False,
     ) -> None:  # fmt: skip
         self.function, self.symbol, self.__doc__ = function, symbol, function.__doc__
@@ -203,7 +203,7 @@ class Native(functools.partial):
         return result
 
     def _emit_call(self, context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        call = Marshalling(self.keeps, [])
+        call = Marshalling(bool(self.keeps), [])
         values = [
             value if kind == wanted
             else MARSHALLERS[hint].emit(context, builder, kind, value, call)
@@ -270,7 +270,7 @@ def native(function: Any = None, **options: Any) -> Any:
     lazy: native callers too load its unit only when they reach the call.
     nogil: a call from Python gives up the GIL, as whatever may wait or copy much must.
     brief: with small buffers it seldom waits, so then it keeps the GIL, which is quicker.
-    keeps: it may hold on to its buffers after it returns.
+    keeps: it may hold on to its buffers after it returns; or only if its `call` has these bits.
     alone: it is a unit of its own, as generated functions are.
     raises: it never returns, which lets its callers keep their values in registers.
     raises_with_values: it has a `raise` statement.

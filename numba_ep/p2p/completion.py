@@ -98,6 +98,7 @@ def _note_problem(closing: _Closing, request: Request) -> None:
     if not closing.problem:
         closing.call = request.call
         closing.rank = request.rank
+        closing.handler = request.handler
         closing.problem = request.problem
         closing.raised = request.flags & RAISED
         copy_bytes(closing.values.address, request.values.address, 32)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer, narrow
@@ -14,7 +16,8 @@ from numba_ep.engine.requests import attach, find_request, new_request
 from numba_ep.engine.waiting import Waiter, pause, poll
 from numba_ep.errors import Site, fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack
+from numba_ep.jit.primitives import fetch_add, stack
+from numba_ep.jit.records import Atomic, Inline, Int64s, Record, singleton
 from numba_ep.kernels.tags import encode_match
 from numba_ep.libmpi import PROC_NULL
 from numba_ep.p2p.completion import WAITS, finish
@@ -33,7 +36,31 @@ from numba_ep.supervision.failure import acquire
 CLAIMS = 2
 #: The handle of `MESSAGE_NO_PROC`.
 NO_PROC = -1
+#: Each message that a probe claims from PROC_NULL has a lower handle of its own, so that it can
+#: become null. So many of those that have been received are remembered.
+_REMEMBERED = 4096
 _NULL = problem(MPI.ERR_ARG, "the message is null, or has been received")
+
+
+class _Nothings(Record):
+    claimed: Atomic
+    received: Annotated[Int64s, Inline(_REMEMBERED)]
+
+
+_NOTHINGS = singleton(_Nothings, "messages_from_no_process")
+
+
+@native
+def claim_nothing() -> int:
+    """Return a new message from PROC_NULL."""
+    return NO_PROC - 1 - fetch_add(_NOTHINGS.claimed, 1)
+
+
+@native
+def drop_nothing(word: int) -> None:
+    """Make a message from PROC_NULL null, unless it is the constant. Leave any other as it is."""
+    if word < NO_PROC:
+        _NOTHINGS.received[word & (_REMEMBERED - 1)] = word
 
 
 @native
@@ -50,7 +77,7 @@ def _look(comm: Comm, call: int, match: int, mask: int, status: int) -> int:
     if call & CLAIMS:
         claim(message)
         matching.append(comm.endpoint.claimed, message)
-        message.rank = comm.rank
+        message.rank, message.handler = comm.rank, comm.handler
     return message.word
 
 
@@ -67,7 +94,7 @@ def probe(
     if source == PROC_NULL:
         if status:
             fill_status(status, no_process(), 0, False)
-        return NO_PROC
+        return claim_nothing() if call & CLAIMS else NO_PROC
     if comm.is_passthrough:
         return pass_probe(comm, call, call & WAITS != 0, call & CLAIMS != 0, source, tag, status)
     mask = pattern_mask(comm, source, tag)
@@ -91,14 +118,16 @@ def probe(
 
 @native
 def live_message(word: int) -> int:
-    """Return a message's handle, or 0 if it is stale."""
-    return word if word == NO_PROC or find_request(word) else 0
+    """Return a message's handle, NO_PROC for any from PROC_NULL, or 0 if it is stale."""
+    if word < 0:
+        return 0 if _NOTHINGS.received[word & (_REMEMBERED - 1)] == word else NO_PROC
+    return word if find_request(word) else 0
 
 
 @native
 def is_library_message(word: int) -> bool:
     """Tell whether a message came from a pass-through communicator."""
-    return word != NO_PROC and live_message(word) != 0 and find_request(word).kind == POLLED
+    return live_message(word) > 0 and find_request(word).kind == POLLED
 
 
 @native
@@ -111,7 +140,7 @@ def _receive_nothing(site: Site) -> Request:
     return request
 
 
-@native(nogil=True, keeps=True)
+@native(nogil=True, keeps=HELD)
 def receive_message(
     word: roles.Request, call: roles.Call, buffer: Buffer, status: roles.Status
 ) -> int:
@@ -120,9 +149,12 @@ def receive_message(
         fail_call(call, -1, _NULL)
     site = stack(Site)
     site.call = call
-    site.rank = -1 if word == NO_PROC else find_request(word).rank
+    site.rank = -1
+    if word > 0:
+        site.rank, site.handler = find_request(word).rank, find_request(word).handler
     narrow(site, buffer, True)
-    if word == NO_PROC:
+    if word < 0:
+        drop_nothing(word)
         request = _receive_nothing(site)
     else:
         message = find_request(word)

@@ -312,7 +312,6 @@ def more_errors(comm):
         comm.Split(MPI.UNDEFINED).Create_cart([1])
     for name, advice in (
         ("Spawn", "mpi4py"),
-        ("Set_errhandler", "try"),
         ("Psend_init", "Send_init"),
     ):
         with raises(MPI.ERR_UNSUPPORTED_OPERATION, name, advice):

@@ -1,0 +1,74 @@
+"""Makes mpi4py's pure-Python tools refuse an endpoint at once, and say what to do.
+
+Outside the launcher they are bound to the real mpi4py, and fail far from the cause, or hang. Under
+it each rank has its own copy of them, which is bound to numba_ep, and is left alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.machinery
+import sys
+from types import ModuleType
+from typing import Any
+
+from mpi4py import MPI
+
+from numba_ep import errors
+from numba_ep.interface.base import CommBase
+
+_LAUNCHER = "start the program with `python -m numba_ep run`, under which it works unchanged"
+#: By module: the constructors that take a communicator, and any other cure.
+_TOOLS = {
+    "mpi4py.util.pkl5": (
+        ["Comm.__new__"],
+        ", or use the endpoint itself, whose lowercase calls have pkl5's advantages",
+    ),
+    "mpi4py.util.sync": (
+        ["Counter.__init__", "Mutex.__init__", "Condition.__init__", "Semaphore.__init__"], "",
+    ),
+    "mpi4py.futures.pool": (["MPICommExecutor.__init__"], ""),
+}  # fmt: skip
+
+
+def _refusing(constructor: Any, cure: str) -> Any:
+    @functools.wraps(constructor)
+    def construct(subject: Any, *args: Any, **keywords: Any) -> Any:
+        if any(isinstance(value, CommBase) for value in (*args, *keywords.values())):
+            cls = subject if isinstance(subject, type) else type(subject)
+            text = (
+                f"{cls.__module__}.{cls.__name__} cannot take numba_ep's communicator here: {cure}"
+            )
+            raise errors.BadType(MPI.ERR_COMM, text)
+        return constructor(subject, *args, **keywords)
+
+    return construct
+
+
+def _guard(module: ModuleType) -> None:
+    if getattr(getattr(module, "_core", module), "MPI", None) is not MPI:
+        return
+    constructors, other_cure = _TOOLS[module.__name__]
+    for class_name, name in (each.split(".") for each in constructors):
+        cls = getattr(module, class_name)
+        guarded = _refusing(getattr(cls, name), _LAUNCHER + other_cure)
+        setattr(cls, name, staticmethod(guarded) if name == "__new__" else guarded)
+
+
+class _Finder:
+    """Guards each of those modules once it has been imported."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in _TOOLS else None
+        if spec is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+            loader.exec_module = lambda module: (execute(module), _guard(module))
+        return spec
+
+
+def guard_tools() -> None:
+    """Guard the tools that have been imported, and those that will be."""
+    for name in _TOOLS.keys() & sys.modules.keys():
+        _guard(sys.modules[name])
+    sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder())
