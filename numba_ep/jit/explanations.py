@@ -112,11 +112,15 @@ class _ModuleAttributes(templates.AttributeTemplate):
 
     def generic_resolve(self, kind: Any, name: str) -> None:
         module = kind.pymod
-        if not getattr(vars(module).get("Comm"), "__module__", "").startswith("numba_ep."):
+        if module.__name__ not in ("numba_ep", "mpi4py.MPI"):
+            return
+        if not module.Comm.__module__.startswith("numba_ep."):  # as it is under the launcher
             return
         if not hasattr(module, name):
             likely = difflib.get_close_matches(name, dir(module), 1)
             cure = f": did you mean {likely[0]}?" if likely else ""
             raise Mistake(f"{module.__name__} has no attribute {name!r}{cure}")
-        if self.context.resolve_module_getattr(kind, name) is None:
-            raise Mistake(f"{module.__name__}.{name} is Python only: {_FROM_PYTHON}")
+        try:
+            self.context.resolve_value_type(getattr(module, name))
+        except (ValueError, errors.TypingError):
+            raise Mistake(f"{module.__name__}.{name} is Python only: {_FROM_PYTHON}") from None
