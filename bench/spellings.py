@@ -58,7 +58,11 @@ MESSAGES = {
     "iprobe": "comm.Iprobe(source=peer, tag=9)",
     "wait": f"first, second = {_PAIR}; first.Wait(); second.Wait()",
     "waitall": f"MPI.Request.Waitall({_PAIR})",
-    "waitall_statuses": (f"MPI.Request.Waitall({_PAIR}, both)", "both = [status, MPI.Status()]", ""),
+    "waitall_statuses": (
+        f"MPI.Request.Waitall({_PAIR}, both)",
+        "both = [status, MPI.Status()]",
+        "",
+    ),
     "waitany": f"pair = {_PAIR}; MPI.Request.Waitany(pair); MPI.Request.Waitany(pair)",
     "waitsome": f"pair = {_PAIR}; MPI.Request.Waitsome(pair); MPI.Request.Waitsome(pair)",
     "tests": (
@@ -119,7 +123,10 @@ QUERIES = {
     "translate_ranks": ("group.Translate_ranks([0, 1], group)", *_GROUP),
 }
 WINDOWS = {
-    "put_typed": ("win.Put([a, MPI.DOUBLE], peer, (0, count, MPI.DOUBLE)); win.Flush(peer)", *_LOCKED),
+    "put_typed": (
+        "win.Put([a, MPI.DOUBLE], peer, (0, count, MPI.DOUBLE)); win.Flush(peer)",
+        *_LOCKED,
+    ),
     "get_flush": ("win.Get(b, target_rank=peer); win.Flush(peer)", *_LOCKED),
     "accumulate_op": ("win.Accumulate(a, peer, op=MPI.SUM); win.Flush(peer)", *_LOCKED),
     "compare_and_swap": ("win.Compare_and_swap(one, one, old, peer); win.Flush(peer)", *_LOCKED),
