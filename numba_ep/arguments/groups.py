@@ -28,7 +28,7 @@ from numba_ep.state.pools import (
     record_at,
     take,
 )
-from numba_ep.state.rankmaps import release_rank_map
+from numba_ep.state.rankmaps import endpoint_at, release_rank_map
 
 #: The handle of every group with no ranks.
 EMPTY = -1
@@ -82,7 +82,7 @@ def live_group(word: int) -> int:
 def rank_in(ranks: RankMap, endpoint: int) -> int:
     """Return the rank that an endpoint has in a map, or UNDEFINED."""
     for rank in range(ranks.size):
-        if ranks.rows[rank].endpoint == endpoint:
+        if endpoint_at(ranks.rows, rank) == endpoint:
             return rank
     return UNDEFINED
 
@@ -92,7 +92,7 @@ def positions(ranks: RankMap, universe: int) -> Int32s:
     """Return, for `free`, 1 more than the rank of each endpoint of the team; 0 if it has none."""
     table = Int32s(allocate_zeroed(4 * universe))
     for rank in range(ranks.size):
-        table[ranks.rows[rank].endpoint] = rank + 1
+        table[endpoint_at(ranks.rows, rank)] = rank + 1
     return table
 
 
@@ -102,7 +102,7 @@ def count_common(first: RankMap, second: RankMap, universe: int) -> int:
     table = positions(first, universe)
     count = 0
     for rank in range(second.size):
-        count += table[second.rows[rank].endpoint] != 0
+        count += table[endpoint_at(second.rows, rank)] != 0
     free(table)
     return count
 

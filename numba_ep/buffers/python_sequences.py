@@ -43,7 +43,7 @@ from numba_ep.jit.cpython import (
     sequence_length,
 )
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import c_function
+from numba_ep.jit.primitives import c_function, items_from
 from numba_ep.jit.records import (
     INLINE,
     NULL,
@@ -116,7 +116,7 @@ def _obtain_words(scratch: Scratch, count: int) -> Int64s:
     room = Room(scratch.room.address)
     if room.used + count <= _SPARE_WORDS:
         room.used += count
-        return Int64s(room.spare.address + 8 * (room.used - count))
+        return items_from(room.spare, room.used - count)
     memory = keep_object(scratch, new_bytes(0, 8 * count))
     return Int64s(bytes_data(memory)) if memory else NULL
 

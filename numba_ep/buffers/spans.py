@@ -6,9 +6,9 @@ from typing import Annotated
 
 from numba_ep.jit.loans import borrowed_owner
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, fetch_add, uninitialised
-from numba_ep.jit.records import NULL, Atomic, Inline, Int8s, Int32, Record
-from numba_ep.jit.system import allocate, free, release_meminfo
+from numba_ep.jit.primitives import copy_bytes, uninitialised
+from numba_ep.jit.records import NULL, Inline, Int8s, Int32, Record
+from numba_ep.jit.system import add_reference, allocate, free, release_meminfo
 
 #: How many axes a strided view may have, once those that follow on in memory are merged.
 MAX_AXES = 12
@@ -129,7 +129,7 @@ def hold_layout(layout: Layout) -> Layout:
     """Return an equal layout that lasts until `let_go_of_layout`."""
     if not layout.owner:
         return copy_layout(allocate(layout_bytes(layout)), layout)
-    fetch_add(Atomic(layout.owner), 1)
+    add_reference(layout.owner)
     return layout
 
 
@@ -145,8 +145,7 @@ def let_go_of_layout(layout: Layout) -> None:
 @native(inline=True)
 def hold(span: Span) -> None:
     """Make a span outlast the call that described it, until `let_go`."""
-    if owner_of(span):
-        fetch_add(Atomic(span.owner), 1)  # a meminfo starts with its count of references
+    add_reference(owner_of(span))
     if span.layout:
         span.layout = hold_layout(span.layout)
 

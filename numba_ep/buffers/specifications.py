@@ -24,9 +24,9 @@ from numba_ep.buffers.buffer import (
 )
 from numba_ep.buffers.datatypes import ENDLESS, LIBRARY_TYPES, Datatype, find_datatype
 from numba_ep.jit.native import c_entry, native
-from numba_ep.jit.primitives import fetch_add, uninitialised
-from numba_ep.jit.records import INLINE, NULL, Atomic, Int64s, Record
-from numba_ep.jit.system import new_meminfo, owned_memory, release_meminfo
+from numba_ep.jit.primitives import uninitialised
+from numba_ep.jit.records import INLINE, NULL, Int64s, Record
+from numba_ep.jit.system import add_reference, new_meminfo, owned_memory, release_meminfo
 
 # The kinds of item. TUPLE is NUMBERS that came as a tuple; PAIR is two items that are not both
 # numbers, such as `(counts, displacements)`.
@@ -115,7 +115,7 @@ def _hold_datatypes(words: Int64s, count: int, held: int) -> int:
         datatype = find_datatype(words[i])
         if not datatype or not datatype.owner:
             continue
-        fetch_add(Atomic(datatype.owner), 1)
+        add_reference(datatype.owner)
         if not held:
             held = datatype.owner
             continue

@@ -11,7 +11,7 @@ from numba_ep.collectives.schedule import Schedule, copy, receive, reduce, send,
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL, Int64s, Record
 from numba_ep.state.comms import RankMap
-from numba_ep.state.rankmaps import process_size
+from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_index_at, process_size
 
 LOCAL, LEADERS, EVERYBODY = range(3)
 #: From this size, algorithms that send each byte once beat those with the fewest messages.
@@ -41,31 +41,31 @@ def set_circle(
     circle: Circle, schedule: Schedule, ranks: RankMap, level: int, rank: int, root: int
 ) -> None:
     """Describe the circle of `rank`. The root leads its process, and elsewhere the lowest rank."""
-    mine = ranks.rows[rank]
-    roots = ranks.rows[root]
+    process, local_rank = process_index_at(ranks.rows, rank), local_rank_at(ranks.rows, rank)
+    root_process = process_index_at(ranks.rows, root)
     circle.schedule = schedule
     circle.ranks = ranks
     circle.level = level
-    circle.process_index = mine.process_index
+    circle.process_index = process
     circle.root = root
     circle.cuts = NULL
-    leader = roots.local_rank if mine.process_index == roots.process_index else 0
+    leader = local_rank_at(ranks.rows, root) if process == root_process else 0
     if level == LOCAL:
         circle.size, circle.shift, index = (
-            process_size(ranks, mine.process_index),
+            process_size(ranks, process),
             leader,
-            mine.local_rank,
+            local_rank,
         )
     elif level == LEADERS:
         circle.size, circle.shift, index = (
             ranks.process_count,
-            roots.process_index,
-            mine.process_index,
+            root_process,
+            process,
         )
     else:
         circle.size, circle.shift, index = ranks.size, root, rank
     circle.me = index - circle.shift + (circle.size if index < circle.shift else 0)
-    if level == LEADERS and mine.local_rank != leader:
+    if level == LEADERS and local_rank != leader:
         circle.me = -1
 
 
@@ -86,7 +86,7 @@ def rank_at(circle: Circle, member: int) -> int:
 @native(inline=True)
 def peer_at(circle: Circle, member: int) -> int:
     """Return the team's rank for a member."""
-    return circle.ranks.rows[rank_at(circle, member)].endpoint
+    return endpoint_at(circle.ranks.rows, rank_at(circle, member))
 
 
 @native(inline=True)
@@ -235,7 +235,7 @@ def reduce_scatter(circle: Circle, value: Span, work: Span) -> None:
 def _is_worth_cutting(circle: Circle, value: Span) -> bool:
     slow = circle.schedule.spans_machines != 0 and circle.level != LOCAL  # where a round costs more
     return (
-        value.nbytes >= LARGE_BYTES << (3 if slow else 0)
+        value.nbytes >= LARGE_BYTES * (8 if slow else 1)
         and circle.schedule.reduction.commutative != 0
     )
 

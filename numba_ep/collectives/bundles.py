@@ -39,7 +39,7 @@ from numba_ep.jit.primitives import copy_bytes
 from numba_ep.jit.records import Int32, Int64s, Record
 from numba_ep.state.comms import RankMap
 from numba_ep.state.endpoints import Endpoint
-from numba_ep.state.rankmaps import process_size
+from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_index_at, process_size
 
 SMALL_BYTES = 4096
 _BY_PROCESS, _BY_LOCAL_RANK = 0, 1
@@ -73,9 +73,8 @@ def _uses_letters(call: Call) -> bool:
 
 @native(inline=True)
 def _is_bundled(call: Call, side: Side, rank: int) -> bool:
-    far = (
-        _uses_letters(call)
-        and call.group.rows[rank].process_index != call.group.rows[call.rank].process_index
+    far = _uses_letters(call) and process_index_at(call.group.rows, rank) != process_index_at(
+        call.group.rows, call.rank
     )
     return far and block_size(side, rank) <= SMALL_BYTES
 
@@ -109,7 +108,7 @@ def _straight(schedule: Schedule, call: Call, side: Side, sending: bool) -> None
             rank = call.root
         if (rank == call.rank and not call.remote) or _is_bundled(call, side, rank):
             continue
-        peer = peers.rows[rank].endpoint
+        peer = endpoint_at(peers.rows, rank)
         pass_block(schedule, peer, side, rank, sending)
 
 
@@ -149,24 +148,24 @@ def _regroup_step(schedule: Schedule, by: int, first: int, count: int, new_count
 @native
 def _lead(schedule: Schedule, call: Call) -> None:
     group = call.group
-    process = group.rows[call.rank].process_index
-    root = group.rows[call.root].process_index
+    process = process_index_at(group.rows, call.rank)
+    root = process_index_at(group.rows, call.root)
     count = process_size(group, process)
     processes = group.process_count
     make_letters(schedule, 2 * (count + processes))
     for i in range(count):
-        peer = group.rows[group.members[group.starts[process] + i]].endpoint
+        peer = endpoint_at(group.rows, group.members[group.starts[process] + i])
         letter_step(schedule, RECEIVE_LETTER, peer, i)
     _regroup_step(schedule, _BY_PROCESS, 0, count, processes)
     for other in range(processes):
-        peer = group.rows[group.members[group.starts[other]]].endpoint
+        peer = endpoint_at(group.rows, group.members[group.starts[other]])
         if other != process and _talks(call, other, process, root):
             letter_step(schedule, RECEIVE_LETTER, peer, count + processes + other)
         if other != process and _talks(call, process, other, root):
             letter_step(schedule, SEND_LETTER, peer, count + other)
     _regroup_step(schedule, _BY_LOCAL_RANK, count + processes, processes, count)
     for i in range(count):
-        peer = group.rows[group.members[group.starts[process] + i]].endpoint
+        peer = endpoint_at(group.rows, group.members[group.starts[process] + i])
         letter_step(schedule, SEND_LETTER, peer, count + 2 * processes + i)
 
 
@@ -192,14 +191,14 @@ def exchange_blocks(schedule: Schedule, call: Call, sent: Side) -> None:
     if not _uses_letters(call):
         return
     group = call.group
-    leader = group.members[group.starts[group.rows[call.rank].process_index]]
+    leader = group.members[group.starts[process_index_at(group.rows, call.rank)]]
     outgoing = _new_letter(schedule, call, sent, True)
     _records(schedule, call, sent, True, outgoing)
-    send(schedule, group.rows[leader].endpoint, outgoing, 0, outgoing.nbytes)
+    send(schedule, endpoint_at(group.rows, leader), outgoing, 0, outgoing.nbytes)
     if call.rank == leader:
         _lead(schedule, call)
     incoming = _new_letter(schedule, call, received, False)
-    receive(schedule, group.rows[leader].endpoint, incoming, 0, incoming.nbytes)
+    receive(schedule, endpoint_at(group.rows, leader), incoming, 0, incoming.nbytes)
     wait(schedule)
     _records(schedule, call, received, False, incoming)
 
@@ -218,8 +217,10 @@ def regroup(step: Step, group: RankMap, endpoint: Endpoint) -> None:
             offset = 0
             while offset < old[2 * i + 1]:
                 label = Label(old[2 * i] + offset)
-                row = group.rows[label.dest]
-                j = row.process_index if step.other == _BY_PROCESS else row.local_rank
+                if step.other == _BY_PROCESS:
+                    j = process_index_at(group.rows, label.dest)
+                else:
+                    j = local_rank_at(group.rows, label.dest)
                 size = _record_size(label.nbytes)
                 if filling:
                     copy_bytes(new[2 * j] + new[2 * j + 1], label.address, size)

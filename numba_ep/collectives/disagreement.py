@@ -32,6 +32,7 @@ from numba_ep.jit.primitives import (
 from numba_ep.jit.records import Atomic
 from numba_ep.state.comms import Comm
 from numba_ep.state.locks import wake
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.supervision.failure import fail_team, raise_failure
 
 #: A stamp repeats after twice the seats of a ring, and has a bit that zeroed memory lacks.
@@ -51,7 +52,7 @@ def flag_word(meeting: int, history: int, signature: int) -> int:
 @native(inline=True)
 def wake_rank(comm: Comm, rank: int) -> None:
     """Wake one rank of a board."""
-    wake(comm.team.peers[comm.peers[rank].endpoint].inbox)
+    wake(comm.team.peers[endpoint_at(comm.peers, rank)].inbox)
 
 
 @native

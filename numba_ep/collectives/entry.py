@@ -26,7 +26,7 @@ from numba_ep.collectives.plain import run_plainly
 from numba_ep.collectives.routes import route
 from numba_ep.engine.comms import blank_comm, enter
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import exchange, stack, store_release, uninitialised
+from numba_ep.jit.primitives import exchange, items_from, stack, store_release, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
@@ -189,7 +189,7 @@ def _start_vector(
     if lacks_counts and not (comm.is_inter or is_in_place(comm, sent)):
         narrow(comm, received, True)  # as in mpi4py, the counts are those of the receive buffers
         tables[0] = received.nbytes // max(received.itemsize, 1)
-        counts.items = Int64s(tables.address + 8 * table_words(comm, number))
+        counts.items = items_from(tables, table_words(comm, number))
         counts.length = comm.size
         allgather_within(comm, tables.address, 8, counts.items.address)
     request = start_collective(comm, number, sent, received, root, op, counts, tables)

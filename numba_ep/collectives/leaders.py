@@ -21,6 +21,7 @@ from numba_ep.jit.primitives import (
     call_c,
     compare_exchange,
     fetch_add,
+    items_from,
     load_relaxed,
     stack,
     store_relaxed,
@@ -29,6 +30,7 @@ from numba_ep.jit.primitives import (
 from numba_ep.jit.records import INLINE, NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import allocate_zeroed, free
 from numba_ep.state.comms import Comm
+from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_at
 from numba_ep.state.requests import AWAITS_OTHERS, COMPOUND, Request
 from numba_ep.supervision.failure import abandon_call
 
@@ -83,13 +85,13 @@ _MAKING = singleton(_Making, "leaders")
 @native(inline=True)
 def is_leader(comm: Comm) -> bool:
     """Tell whether a rank is the first of its process."""
-    return not comm.peers[comm.rank].local_rank
+    return not local_rank_at(comm.peers, comm.rank)
 
 
 @native(inline=True)
 def _tag_of(comm: Comm) -> int:
     """Return a tag that no other communicator being made has, once rank 0 has claimed it."""
-    return comm.peers[0].endpoint
+    return endpoint_at(comm.peers, 0)
 
 
 @native
@@ -113,7 +115,7 @@ def _make_communicators(address: int, tag: int, handles: int) -> int:
     ranks, parent = comm.context.group, libmpi.from_handle(MPI.Intracomm, comm.team.parent)
     firsts = (ranks.members[ranks.starts[index]] for index in range(ranks.process_count))
     everyone = parent.Get_group()
-    group = everyone.Incl([ranks.rows[rank].process for rank in firsts])
+    group = everyone.Incl([process_at(ranks.rows, rank) for rank in firsts])
     made: list[MPI.Intracomm] = []
     try:
         made.append(parent.Create_group(group, tag))
@@ -148,7 +150,7 @@ def release_leaders(address: int) -> None:
     leaders = Leaders(address)
     if leaders and fetch_add(leaders.users, -1) == 1:
         _comm_free(leaders.handles)
-        _comm_free(leaders.handles.address + 8)
+        _comm_free(items_from(leaders.handles, 1))
         fetch_add(_MAKING.count, -1)
         free(leaders)
 

@@ -38,9 +38,9 @@ from numba_ep.collectives.schedule import (
     work_for,
 )
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack
+from numba_ep.jit.primitives import items_from, stack
 from numba_ep.jit.records import NULL, Int64s, Record
-from numba_ep.state.rankmaps import process_size
+from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_index_at, process_size
 
 #: Up to this many ranks, a root talks to each of them itself.
 FEW_RANKS = 3
@@ -69,11 +69,12 @@ def _levels(schedule: Schedule, call: Call, root: int, in_order: bool) -> _Level
 
 @native
 def _broadcast_by_library(schedule: Schedule, call: Call, local: Circle, span: Span) -> None:
-    row = call.group.rows[call.rank]
-    has_root = row.process_index == call.group.rows[call.root].process_index
+    has_root = process_index_at(call.group.rows, call.rank) == process_index_at(
+        call.group.rows, call.root
+    )
     if has_root:
         algorithms.broadcast(local, span)
-    if not row.local_rank:
+    if not local_rank_at(call.group.rows, call.rank):
         work = flattened(schedule, span) if has_root else work_for(schedule, span, span.nbytes)
         library.broadcast(schedule, call, work)
         copy(schedule, span, 0, work, 0, 0 if has_root else span.nbytes)
@@ -99,7 +100,7 @@ def plan_reduce(schedule: Schedule, call: Call, result: Span, root: int) -> None
     in_order = not schedule.reduction.commutative
     first = 0 if in_order else root
     if call.uses_library:
-        first = call.group.members[call.group.starts[call.group.rows[root].process_index]]
+        first = call.group.members[call.group.starts[process_index_at(call.group.rows, root)]]
     levels = _levels(schedule, call, first, in_order)
     nbytes = call.send.nbytes
     work = work_for(schedule, result, nbytes)
@@ -112,9 +113,9 @@ def plan_reduce(schedule: Schedule, call: Call, result: Span, root: int) -> None
     if call.rank == first == root:
         copy(schedule, result, 0, value, 0, nbytes)
     elif call.rank == first:
-        send(schedule, call.group.rows[root].endpoint, value, 0, nbytes)
+        send(schedule, endpoint_at(call.group.rows, root), value, 0, nbytes)
     elif call.rank == root:
-        receive(schedule, call.group.rows[first].endpoint, result, 0, nbytes)
+        receive(schedule, endpoint_at(call.group.rows, first), result, 0, nbytes)
     wait(schedule)
 
 
@@ -140,18 +141,18 @@ def plan_scan(schedule: Schedule, call: Call) -> None:
     nbytes = call.send.nbytes
     value = flattened(schedule, call.send)
     far = work_for(schedule, NULL if call.in_place else call.receive, nbytes)
-    near = total = value
+    in_process = total = value
     if levels.local.size > 1:
-        near = temporary(schedule, nbytes)
+        in_process = temporary(schedule, nbytes)
         total = temporary(schedule, nbytes)
-        algorithms.exscan(levels.local, value, near, total)
+        algorithms.exscan(levels.local, value, in_process, total)
     if levels.leaders.me >= 0:
         algorithms.exscan(levels.leaders, total, far, NULL)
-    prefix = near
+    prefix = in_process
     if call.rank > levels.local.me:  # there are processes before this one
         algorithms.broadcast(levels.local, far)
         if levels.local.me:
-            reduce(schedule, far, far, near, 0, nbytes)
+            reduce(schedule, far, far, in_process, 0, nbytes)
         prefix = far
     if call.kind == SCAN and call.rank:
         reduce(schedule, prefix, prefix, value, 0, nbytes)
@@ -170,13 +171,12 @@ def _positions(schedule: Schedule, call: Call, side: Side, levels: _Levels) -> I
     positions[0] = 0
     for i in range(group.size):
         positions[i + 1] = positions[i] + block_size(side, group.members[i])
-    row = group.rows[call.rank]
     if levels.leaders.level == EVERYBODY:
         levels.leaders.cuts = positions
-        levels.local.cuts = Int64s(positions.address + 8 * call.rank)
+        levels.local.cuts = items_from(positions, call.rank)
         return positions
-    levels.local.cuts = Int64s(positions.address + 8 * group.starts[row.process_index])
-    levels.leaders.cuts = Int64s(positions.address + 8 * (group.size + 1))
+    levels.local.cuts = items_from(positions, group.starts[process_index_at(group.rows, call.rank)])
+    levels.leaders.cuts = items_from(positions, group.size + 1)
     for process in range(group.process_count + 1):
         levels.leaders.cuts[process] = positions[group.starts[process]]
     return positions
@@ -230,10 +230,10 @@ def plan_scatter_total(schedule: Schedule, call: Call, total: Span) -> None:
     """Give each rank its block of a total that rank 0 has."""
     blocks = call.send
     if call.rank:
-        receive(schedule, call.group.rows[0].endpoint, call.receive, 0, call.receive.nbytes)
+        receive(schedule, endpoint_at(call.group.rows, 0), call.receive, 0, call.receive.nbytes)
         return
     for rank in range(1, call.group.size):
-        peer = call.group.rows[rank].endpoint
+        peer = endpoint_at(call.group.rows, rank)
         send(schedule, peer, total, block_offset(blocks, rank), block_size(blocks, rank))
     copy(schedule, call.receive, 0, total, 0, call.receive.nbytes)
 
@@ -257,8 +257,8 @@ def _reduce_scatter_pairwise(schedule: Schedule, call: Call) -> None:
     for step in range(1, size):
         other = (call.rank + step) % size
         got = temporary(schedule, nbytes) if step == 2 else got
-        pass_block(schedule, rows[other].endpoint, call.send, other, True)
-        receive(schedule, rows[(call.rank - step) % size].endpoint, got, 0, nbytes)
+        pass_block(schedule, endpoint_at(rows, other), call.send, other, True)
+        receive(schedule, endpoint_at(rows, (call.rank - step) % size), got, 0, nbytes)
         wait(schedule)
         reduce(schedule, result, value, got, 0, nbytes)
         value = result
@@ -309,10 +309,10 @@ def _turn_at_root(schedule: Schedule, call: Call, work: Span, gathering: bool) -
     size = call.terms.nbytes
     position = 0
     for step in range(group.process_count):
-        process = (group.rows[call.root].process_index + step) % group.process_count
+        process = (process_index_at(group.rows, call.root) + step) % group.process_count
         count = process_size(group, process)
         for i in range(count):
-            index = i if step else (i + group.rows[call.root].local_rank) % count
+            index = i if step else (i + local_rank_at(group.rows, call.root)) % count
             offset = group.members[group.starts[process] + index] * size
             if gathering:
                 copy(schedule, call.receive, offset, work, position, size)

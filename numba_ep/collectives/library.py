@@ -49,6 +49,7 @@ from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS, reducer_key
 from numba_ep.libmpi import HANDLES
 from numba_ep.passthrough.collectives import operation_handle
 from numba_ep.passthrough.invocation import INT_MAX
+from numba_ep.state.rankmaps import process_index_at
 from numba_ep.state.requests import PERSISTENT
 
 LIBRARY_BYTES = 32 << 10
@@ -223,7 +224,7 @@ def broadcast(schedule: Schedule, call: Call, span: Span) -> None:
     """Plan the broadcast of a contiguous span from the root's process."""
     made = _begin(schedule, call, _BCAST)
     _add_bytes(made, span.data, span.nbytes)
-    _add(made, call.group.rows[call.root].process_index)
+    _add(made, process_index_at(call.group.rows, call.root))
     _end(schedule, call, made)
 
 

@@ -59,6 +59,7 @@ from numba_ep.collectives.schedule import (
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import NULL, Int64s
+from numba_ep.state.rankmaps import endpoint_at, local_rank_at
 
 
 @native
@@ -93,10 +94,10 @@ def _with_neighbours(schedule: Schedule, call: Call) -> None:
     for step in range(edges.destination_count):
         i = step ^ edges.is_grid  # where both ways lead to one rank, blocks must cross over
         if edges.destinations[i] >= 0:
-            pass_block(schedule, rows[edges.destinations[i]].endpoint, call.send, i, True)
+            pass_block(schedule, endpoint_at(rows, edges.destinations[i]), call.send, i, True)
     for i in range(edges.source_count):
         if edges.sources[i] >= 0:
-            pass_block(schedule, rows[edges.sources[i]].endpoint, call.receive, i, False)
+            pass_block(schedule, endpoint_at(rows, edges.sources[i]), call.receive, i, False)
 
 
 @native
@@ -107,7 +108,7 @@ def _allgather_between(schedule: Schedule, call: Call) -> None:
         total += block_size(side, rank)
     packed = temporary(schedule, total)
     packed.signature = side.signature
-    send(schedule, call.remote.rows[0].endpoint, call.send, 0, call.send.nbytes)
+    send(schedule, endpoint_at(call.remote.rows, 0), call.send, 0, call.send.nbytes)
     for unpacking in range(2):
         position = 0
         for rank in range(call.remote.size):
@@ -115,7 +116,7 @@ def _allgather_between(schedule: Schedule, call: Call) -> None:
             if unpacking:
                 copy(schedule, side, block_offset(side, rank), packed, position, size)
             elif not call.rank:
-                receive(schedule, call.remote.rows[rank].endpoint, packed, position, size)
+                receive(schedule, endpoint_at(call.remote.rows, rank), packed, position, size)
             position += size
         if not unpacking:
             wait(schedule)
@@ -132,7 +133,7 @@ def _between_groups(schedule: Schedule, call: Call) -> None:
     if kind == GATHER or kind == SCATTER or kind == ALLTOALL:
         exchange_blocks(schedule, call, call.send)
         return
-    other = call.remote.rows[max(call.root, 0)].endpoint
+    other = endpoint_at(call.remote.rows, max(call.root, 0))
     if call.root < 0:
         if call.send.buffer:
             send(schedule, other, call.send, 0, call.send.nbytes)
@@ -176,7 +177,7 @@ def plan(schedule: Schedule, call: Call) -> None:
     """Write one rank's steps. The schedule's reduction and signature are set."""
     kind = call.kind
     is_few = call.group.size <= FEW_RANKS
-    leads = call.uses_library != 0 and not call.group.rows[call.rank].local_rank
+    leads = call.uses_library != 0 and not local_rank_at(call.group.rows, call.rank)
     if leads and kind != BARRIER and not (kind == ALLTOALL and call.is_vector):
         library.plan_leaders_check(schedule, call)
     if call.remote:

@@ -41,6 +41,7 @@ from numba_ep.kernels.operations import may_run_python
 from numba_ep.kernels.reductions import OPERATIONS
 from numba_ep.state.collectives import NO_BOARD
 from numba_ep.state.comms import Comm
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.requests import HELD
 
 _MIN = OPERATIONS.index("MIN")
@@ -72,7 +73,7 @@ def is_on_one_machine(comm: Comm) -> bool:
     """Tell whether all ranks of a communicator's own group share memory."""
     group = comm.context.group
     for process in range(group.process_count):
-        if not comm.team.peers[group.rows[group.members[group.starts[process]]].endpoint].inbox:
+        if not comm.team.peers[endpoint_at(group.rows, group.members[group.starts[process]])].inbox:
             return False
     return True
 

@@ -24,9 +24,10 @@ from numba_ep.collectives.schedule import (
     work_for,
 )
 from numba_ep.jit.native import native
+from numba_ep.jit.primitives import items_from
 from numba_ep.jit.records import Int32s, Int64s
 from numba_ep.passthrough.invocation import INT_MAX
-from numba_ep.state.rankmaps import process_size
+from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_index_at, process_size
 
 # What a rank says of its blocks, in a label's `dest`: none is large; some are; some are, and the
 # library cannot take its buffers.
@@ -58,7 +59,7 @@ def _by_process(schedule: Schedule, call: Call, side: Side, row: Span, packing: 
 def _lead(schedule: Schedule, call: Call, rows: Span) -> None:
     """Exchange the blocks of a process's ranks, each of which has a row in `rows`, and keeps it."""
     group, size = call.group, call.terms.nbytes
-    count = process_size(group, group.rows[call.rank].process_index)
+    count = process_size(group, process_index_at(group.rows, call.rank))
     width = group.size * size
     outgoing, incoming = temporary(schedule, rows.nbytes), temporary(schedule, rows.nbytes)
     cuts = Int64s(memory(schedule, 8 * (group.process_count + 1)))
@@ -85,23 +86,24 @@ def _lead(schedule: Schedule, call: Call, rows: Span) -> None:
 @native
 def _through_leader(schedule: Schedule, call: Call, sent: Side) -> None:
     group, size = call.group, call.terms.nbytes
-    row = group.rows[call.rank]
-    members = Int32s(group.members.address + 4 * group.starts[row.process_index])
-    count = 1 if row.local_rank else process_size(group, row.process_index)
+    process = process_index_at(group.rows, call.rank)
+    local_rank = local_rank_at(group.rows, call.rank)
+    members = items_from(group.members, group.starts[process])
+    count = 1 if local_rank else process_size(group, process)
     width = group.size * size
     rows = temporary(schedule, count * width)
     _by_process(schedule, call, sent, rows, True)
-    if row.local_rank:
-        send(schedule, group.rows[members[0]].endpoint, rows, 0, width)
+    if local_rank:
+        send(schedule, endpoint_at(group.rows, members[0]), rows, 0, width)
         wait(schedule)
-        receive(schedule, group.rows[members[0]].endpoint, rows, 0, width)
+        receive(schedule, endpoint_at(group.rows, members[0]), rows, 0, width)
     else:
         for i in range(1, count):
-            receive(schedule, group.rows[members[i]].endpoint, rows, i * width, width)
+            receive(schedule, endpoint_at(group.rows, members[i]), rows, i * width, width)
         wait(schedule)
         _lead(schedule, call, rows)
         for i in range(1, count):
-            send(schedule, group.rows[members[i]].endpoint, rows, i * width, width)
+            send(schedule, endpoint_at(group.rows, members[i]), rows, i * width, width)
     wait(schedule)
     _by_process(schedule, call, call.receive, rows, False)
 
@@ -153,7 +155,7 @@ def _send_label(schedule: Schedule, call: Call, sent: Side, rank: int, vote: int
     label.source, label.dest = call.rank, vote
     label.nbytes, label.signature = min(nbytes, INT_MAX), sent.signature
     copy(schedule, letter, Label.SIZE, sent, block_offset(sent, rank), carried(nbytes))
-    send(schedule, call.group.rows[rank].endpoint, letter, 0, letter.nbytes)
+    send(schedule, endpoint_at(call.group.rows, rank), letter, 0, letter.nbytes)
 
 
 @native(lazy=True)
@@ -170,7 +172,7 @@ def plan_uneven(schedule: Schedule, call: Call, sent: Side) -> None:
     make_letters(schedule, size - 1)
     for step in range(1, size):
         _send_label(schedule, call, sent, (me + step) % size, vote)
-        letter_step(schedule, RECEIVE_LETTER, rows[(me - step) % size].endpoint, step - 1)
+        letter_step(schedule, RECEIVE_LETTER, endpoint_at(rows, (me - step) % size), step - 1)
     at = block_offset(received, me)
     copy(schedule, received, at, sent, block_offset(sent, me), block_size(sent, me))
     wait(schedule)
@@ -183,6 +185,6 @@ def plan_uneven(schedule: Schedule, call: Call, sent: Side) -> None:
     for step in range(1, size):  # which the library's call skips, if it is made
         to, of = (me + step) % size, (me - step) % size
         if block_size(sent, to) >= LIBRARY_BYTES:
-            pass_block(schedule, rows[to].endpoint, sent, to, True)
+            pass_block(schedule, endpoint_at(rows, to), sent, to, True)
         if block_size(received, of) >= LIBRARY_BYTES:
-            pass_block(schedule, rows[of].endpoint, received, of, False)
+            pass_block(schedule, endpoint_at(rows, of), received, of, False)

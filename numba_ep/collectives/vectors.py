@@ -38,6 +38,7 @@ from numba_ep.jit.records import Atomic, Int64s, Record
 from numba_ep.jit.system import free
 from numba_ep.state.comms import Comm
 from numba_ep.state.locks import unlock
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.supervision.failure import acquire
 
 
@@ -197,10 +198,10 @@ def _gather_by_messages(call: Call, senders: Senders) -> None:
     side = call.receive
     schedule = new_schedule()
     if comm.rank != call.root:
-        send(schedule, comm.peers[call.root].endpoint, call.send, 0, call.send.nbytes)
+        send(schedule, endpoint_at(comm.peers, call.root), call.send, 0, call.send.nbytes)
     for rank in range(senders.first, senders.end):
         if rank != comm.rank and _total_of(senders, rank) > senders.most:
-            peer = comm.peers[rank].endpoint
+            peer = endpoint_at(comm.peers, rank)
             receive(schedule, peer, side, block_offset(side, rank), block_size(side, rank))
     run_pairwise(schedule, comm)
 

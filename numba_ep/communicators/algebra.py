@@ -17,7 +17,7 @@ from numba_ep.passthrough.communicators import (
     pass_compare,
 )
 from numba_ep.state.comms import RankMap
-from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
+from numba_ep.state.rankmaps import endpoint_at, finish_rank_map, hold_rank_map, new_rank_map
 
 #: In place of a group's handle: all ranks of the team.
 WHOLE_TEAM = -2
@@ -94,13 +94,13 @@ def select(word: int, call: int, given: Words) -> int:
                 free(chosen)
                 fail_call(call, -1, _TWICE if 0 <= rank < size else _BAD_RANK, rank, size)
             is_chosen[rank] = True
-            chosen[count] = rows[rank].endpoint
+            chosen[count] = endpoint_at(rows, rank)
             count += 1
     if call & _EXCLUDES:
         count = 0
         for rank in range(size):
             if not is_chosen[rank]:
-                chosen[count] = rows[rank].endpoint
+                chosen[count] = endpoint_at(rows, rank)
                 count += 1
     return _group_from(group, chosen, count, call)
 
@@ -117,8 +117,8 @@ def _either(first: Group, second: Group, call: int) -> Group:
 def _append(chosen: Int32s, count: int, ranks: RankMap, table: Int32s, inside: bool) -> int:
     """List the ranks that are inside another group, or outside. Return the new count."""
     for rank in range(ranks.size):
-        if (table[ranks.rows[rank].endpoint] != 0) == inside:
-            chosen[count] = ranks.rows[rank].endpoint
+        if (table[endpoint_at(ranks.rows, rank)] != 0) == inside:
+            chosen[count] = endpoint_at(ranks.rows, rank)
             count += 1
     return count
 
@@ -152,7 +152,7 @@ def translate(word: int, ranks: Words, other_word: int, found: Words) -> int:
     for i in range(found.length):
         rank = ranks.items[i] if ranks.length >= 0 else i
         if rank != PROC_NULL:
-            rank = group.ranks.rows[rank].endpoint
+            rank = endpoint_at(group.ranks.rows, rank)
             if table:
                 rank = table[rank] - 1 if table[rank] else UNDEFINED
         found.items[i] = rank
@@ -165,7 +165,7 @@ def _compare_maps(first: RankMap, second: RankMap, universe: int) -> int:
     if first.size != second.size:
         return _UNEQUAL
     for rank in range(first.size):
-        if first.rows[rank].endpoint != second.rows[rank].endpoint:
+        if endpoint_at(first.rows, rank) != endpoint_at(second.rows, rank):
             return _SIMILAR if count_common(first, second, universe) == first.size else _UNEQUAL
     return _IDENT
 

@@ -18,7 +18,13 @@ from numba_ep.jit.system import allocate_zeroed, free
 from numba_ep.state.comms import Comm, Context, RankMap
 from numba_ep.state.endpoints import Team
 from numba_ep.state.locks import lock, unlock
-from numba_ep.state.rankmaps import finish_rank_map, new_rank_map, process_size
+from numba_ep.state.rankmaps import (
+    endpoint_at,
+    finish_rank_map,
+    new_rank_map,
+    process_at,
+    process_size,
+)
 
 #: With this bit, an id names a context for messages among some of the communicator's ranks.
 ASIDE = 1 << 62
@@ -67,13 +73,13 @@ def propose_id(comm: Comm) -> int:
 @native(inline=True)
 def side_of(comm: Comm) -> int:
     """Return a number that tells the two groups of an intercommunicator apart."""
-    return comm.context.group.rows[0].endpoint
+    return endpoint_at(comm.context.group.rows, 0)
 
 
 @native(inline=True)
 def comes_first(group: RankMap, remote: RankMap) -> bool:
     """Tell whether a group is before the other in `Context.both`."""
-    return group.rows[0].endpoint < remote.rows[0].endpoint
+    return endpoint_at(group.rows, 0) < endpoint_at(remote.rows, 0)
 
 
 @native(inline=True)
@@ -107,9 +113,9 @@ def joined(team: Team, first: RankMap, second: RankMap) -> RankMap:
     """Return a map of the ranks of one group, then those of another."""
     ranks = new_rank_map(first.size + second.size)
     for rank in range(first.size):
-        ranks.rows[rank].endpoint = first.rows[rank].endpoint
+        ranks.rows[rank].endpoint = endpoint_at(first.rows, rank)
     for rank in range(second.size):
-        ranks.rows[first.size + rank].endpoint = second.rows[rank].endpoint
+        ranks.rows[first.size + rank].endpoint = endpoint_at(second.rows, rank)
     finish_rank_map(ranks, team.peers, team.processes)
     return ranks
 
@@ -118,7 +124,7 @@ def joined(team: Team, first: RankMap, second: RankMap) -> RankMap:
 def context_for(team: Team, group: RankMap, remote: RankMap) -> int:
     """Return the address of a context for a group's endpoints in this process, given its maps."""
     process = 0
-    while group.rows[group.members[group.starts[process]]].process != team.process:
+    while process_at(group.rows, group.members[group.starts[process]]) != team.process:
         process += 1
     context = new_context(group, remote, process_size(group, process))
     if remote and comes_first(group, remote):

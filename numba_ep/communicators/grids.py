@@ -16,7 +16,7 @@ from numba_ep.communicators.tiling import Grid, cell_of, stride_of
 from numba_ep.engine.comms import enter, new_neighbours
 from numba_ep.errors import NO_TOPOLOGY, BadValue, call, fail, fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack
+from numba_ep.jit.primitives import items_from, stack
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import free
 from numba_ep.libmpi import PROC_NULL, UNDEFINED
@@ -58,7 +58,7 @@ def _enter_grid(word: int, call: int, grid: Grid) -> Comm:
     if not edges or not edges.is_grid:
         fail(comm, _NOT_A_GRID)
     grid.ndims, grid.cells = edges.detail_count // 2, comm.size
-    grid.dims, grid.periods = edges.details, Int64s(edges.details.address + 8 * grid.ndims)
+    grid.dims, grid.periods = edges.details, items_from(edges.details, grid.ndims)
     return comm
 
 
@@ -99,7 +99,7 @@ def _lay_grid(new: Comm, source: Grid, remain: Int64s) -> int:
         ndims += not remain or remain[axis] != 0
     edges = new.neighbours = new_neighbours(_CART, 2 * ndims, 2 * ndims, 2 * ndims)
     grid = stack(Grid)
-    grid.dims, grid.periods = edges.details, Int64s(edges.details.address + 8 * ndims)
+    grid.dims, grid.periods = edges.details, items_from(edges.details, ndims)
     for axis in range(source.ndims):
         if not remain or remain[axis] != 0:
             grid.dims[grid.ndims] = source.dims[axis]

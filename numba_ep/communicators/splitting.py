@@ -40,7 +40,7 @@ from numba_ep.passthrough.communicators import (
 from numba_ep.state import roles
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.endpoints import Peer
-from numba_ep.state.rankmaps import finish_rank_map, hold_rank_map, new_rank_map
+from numba_ep.state.rankmaps import endpoint_at, finish_rank_map, hold_rank_map, new_rank_map
 
 _SPLIT, _SPLIT_TYPE, _CREATE, _CREATE_GROUP = map(
     call, ("Split", "Split_type", "Create", "Create_group")
@@ -95,7 +95,7 @@ def split_map(
     _sort(members, count, _Member.SIZE, c_entry(_compare))
     ranks = new_rank_map(count)
     for rank in range(count):
-        ranks.rows[rank].endpoint = rows[members[rank].rank].endpoint
+        ranks.rows[rank].endpoint = endpoint_at(rows, members[rank].rank)
     free(members)
     finish_rank_map(ranks, peers, processes)
     return ranks
@@ -194,7 +194,7 @@ def create(word: Annotated[roles.Comm, _CREATE], group_word: int) -> int:
     rank = rank_in(group.ranks, comm.endpoint.id)
     color = UNDEFINED
     if rank != UNDEFINED:
-        color = 0 if comm.is_inter else group.ranks.rows[0].endpoint
+        color = 0 if comm.is_inter else endpoint_at(group.ranks.rows, 0)
     return _split_word(comm, color, rank)
 
 

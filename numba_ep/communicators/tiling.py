@@ -11,6 +11,7 @@ from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int64s, Record
 from numba_ep.jit.system import allocate, allocate_zeroed, free
 from numba_ep.state.comms import RankMap
+from numba_ep.state.rankmaps import local_rank_at, process_index_at
 
 
 class Grid(Record):
@@ -101,17 +102,17 @@ def cell_of(grid: Grid, ranks: RankMap, rank: int) -> int:
     end = 0
     for cell in range(grid.cells):
         region.cells[cell] = cell
-        before[ranks.rows[cell].process_index + 1] += 1
-        end = max(end, ranks.rows[cell].process_index + 1)
+        before[process_index_at(ranks.rows, cell) + 1] += 1
+        end = max(end, process_index_at(ranks.rows, cell) + 1)
     for process in range(end):
         before[process + 1] += before[process]
-    mine = ranks.rows[rank]
+    mine = process_index_at(ranks.rows, rank)
     first = 0
     while end - first > 1:
         middle = first + _lower_share(end - first)
-        _cut(grid, region, before[middle] - before[first], mine.process_index < middle)
-        first, end = (first, middle) if mine.process_index < middle else (middle, end)
-    found = region.cells[mine.local_rank]
+        _cut(grid, region, before[middle] - before[first], mine < middle)
+        first, end = (first, middle) if mine < middle else (middle, end)
+    found = region.cells[local_rank_at(ranks.rows, rank)]
     free(region.cells)
     free(before)
     return found

@@ -7,12 +7,12 @@ from mpi4py import MPI
 from numba_ep.buffers.buffer import Words
 from numba_ep.errors import fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, store_relaxed, zero_bytes
+from numba_ep.jit.primitives import copy_bytes, items_from, store_relaxed
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate_zeroed, get_thread_value
 from numba_ep.state.comms import Comm, Context, Neighbours, RankMap
 from numba_ep.state.endpoints import PROCESS, Endpoint
-from numba_ep.state.pools import CAPACITY, INDEX_BITS, find, new_pool, take
+from numba_ep.state.pools import CAPACITY, INDEX_BITS, clear, find, new_pool, take
 
 COMMS = new_pool("comms")
 #: The handles of COMM_WORLD and COMM_SELF, which stand for those of the current endpoint. They
@@ -63,7 +63,7 @@ def blank_comm(endpoint: Endpoint, call: int) -> Comm:
     comm = Comm(take(COMMS, Comm.SIZE).address)
     if not comm:
         fail_call(call, -1, _TOO_MANY, CAPACITY)
-    zero_bytes(comm.address + 8, Comm.SIZE - 8)
+    clear(comm, Comm.SIZE)
     comm.call = call
     comm.endpoint = endpoint
     comm.team = endpoint.team
@@ -102,8 +102,8 @@ def new_neighbours(kind: int, sources: int, destinations: int, details: int) -> 
     edges.kind, edges.is_grid = kind, kind == _CART
     edges.source_count, edges.destination_count, edges.detail_count = sources, destinations, details
     edges.sources = Int64s(edges[1].address)
-    edges.destinations = Int64s(edges.sources.address + 8 * sources)
-    edges.details = Int64s(edges.destinations.address + 8 * destinations)
+    edges.destinations = items_from(edges.sources, sources)
+    edges.details = items_from(edges.destinations, destinations)
     return edges
 
 

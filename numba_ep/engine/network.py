@@ -144,7 +144,7 @@ def poke(communicator: int) -> None:
 def pulled_tag(endpoint: Endpoint) -> int:
     """Take a slot for a payload that an endpoint clears. Return its tag, or NO_TAG."""
     slot = trailing_zeros(~endpoint.slots)
-    if slot == 1 << SLOT_BITS:
+    if slot == (1 << SLOT_BITS):
         return NO_TAG
     endpoint.slots |= 1 << slot
     return encode_tag(endpoint.index, PULLED_PAYLOAD, slot)

@@ -10,7 +10,7 @@ from numba_ep.engine.requests import release, return_free_requests
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.callers import first_caller, may_touch, step_aside, this_caller
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_relaxed, zero_bytes
+from numba_ep.jit.primitives import load_acquire, load_relaxed, stack, store_relaxed
 from numba_ep.jit.records import NULL, Atomic32
 from numba_ep.jit.system import MILLISECOND, fence_all_threads, free, futex_wait, now
 from numba_ep.state.comms import Comm
@@ -19,6 +19,7 @@ from numba_ep.state.inboxes import Inbox
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.pools import (
     CAPACITY,
+    clear,
     expire,
     find,
     give_back,
@@ -48,7 +49,7 @@ def new_team() -> Team:
     team = Team(take(TEAMS, Team.SIZE).address)
     if not team:
         fail_call(CREATE, -1, _TOO_MANY, CAPACITY)
-    zero_bytes(team.address + 8, Team.SIZE - 8)
+    clear(team, Team.SIZE)
     return team
 
 

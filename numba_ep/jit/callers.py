@@ -143,7 +143,7 @@ def step_aside() -> None:
 def may_touch(caller: Caller, seen: int, team: int) -> bool:
     """Tell whether a thread is still in the call that it was seen in, and may touch a team."""
     state = load_acquire(caller.state)
-    if not state & DEPTH_MASK or state >> DEPTH_BITS != seen >> DEPTH_BITS:
+    if not state & DEPTH_MASK or (state >> DEPTH_BITS) != (seen >> DEPTH_BITS):
         return False
     return load_acquire(caller.confined) != state or load_relaxed(caller.confined_to) == team
 

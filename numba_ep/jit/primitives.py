@@ -15,7 +15,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, imputils, types
 from numba.core.typing import signature, templates
 
-from numba_ep.jit.records import POINTER, WORD, PointerType
+from numba_ep.jit.records import POINTER, WORD, PointerType, R
 
 _INT = ir.IntType(32)
 
@@ -170,6 +170,16 @@ def stack(context: Any, builder: Any, kinds: Any, cls: Any) -> Any:
 def uninitialised(context: Any, builder: Any, kinds: Any, cls: Any) -> Any:
     """As `stack`, with any contents."""
     return allocate_on_stack(builder, kinds[0].record)
+
+
+def _items_from(items: R, index: int) -> R:
+    return type(items)(items.address + index * type(items).SIZE)
+
+
+@primitive(lambda items, index: items, _items_from)
+def items_from(context: Any, builder: Any, kinds: Any, items: Any, index: Any) -> Any:
+    """`items_from(items, index)`: the rest of an array of integers, as `items[index:]` would be."""
+    return builder.gep(items, [builder.mul(index, WORD(kinds[0].record.SIZE))])
 
 
 @primitive(types.none)

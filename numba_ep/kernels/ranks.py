@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
 from numba_ep.jit.build import kernel
 from numba_ep.jit.records import Int32, Record
@@ -24,16 +26,27 @@ class Row(Record):
 
 
 ROW = np.dtype([(name, np.int32) for name in Row.__annotations__])
+#: The numbers of the columns, for `lookup`.
+PROCESS, LOCAL_RANK, ENDPOINT, PROCESS_INDEX = range(len(ROW))
+
+
+def _select(row: Any, column: int | None) -> Any:
+    """Return what `lookup` does. Its type depends on whether there is a column."""
+
+
+@overload(_select)
+def _choose_select(row, column):  # type: ignore[no-untyped-def]  # Numba compares the annotations
+    if not isinstance(column, types.Integer):
+        return lambda row, column: (row["process"], row["local_rank"])
+    return lambda row, column: (
+        row["process"], row["local_rank"], row["endpoint"], row["process_index"]
+    )[column]  # fmt: skip
 
 
 @kernel
-def lookup(rank_map: Any, rank: int) -> tuple[int, int]:
-    """Return the process and the local rank of a rank."""
-    row = rank_map[rank]
-    return row["process"], row["local_rank"]
+def lookup(rank_map: Any, rank: int, column: int | None = None) -> Any:
+    """Return the process and the local rank of a rank, or else one column of its row.
 
-
-@kernel
-def endpoint_of(rank_map: Any, rank: int) -> int:
-    """Return the team's rank for a rank."""
-    return rank_map[rank]["endpoint"]
+    Columns are numbered as in `ROW.names`. Every message finds its destination with this kernel.
+    """
+    return _select(rank_map[rank], column)

@@ -123,9 +123,9 @@ class Wiring:
         bases = None
         if share and len(neighbours) > 1:
             bases = self._share_inboxes(machine, count, sum(counts[each] for each in neighbours))
-        near = neighbours if bases else (parent.rank,)
-        inboxes = dict(zip(near, bases or [self._zeroed(count * Inbox.SIZE)]))
-        if len(near) < parent.size:
+        sharing = neighbours if bases else (parent.rank,)
+        inboxes = dict(zip(sharing, bases or [self._zeroed(count * Inbox.SIZE)]))
+        if len(sharing) < parent.size:
             self._open_lanes(parent, max(counts))
         if machine:
             self.processes, self._watch = parent.Dup(), parent.Dup()

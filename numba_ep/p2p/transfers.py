@@ -64,7 +64,7 @@ def destination(comm: Comm, dest: int, tag: int) -> int:
     if not 0 <= tag <= TAG_UB:
         fail(comm, BAD_TAG, tag)
     if 0 <= dest < comm.peer_count:
-        return endpoint_at(comm.peers, comm.peer_count, dest)
+        return endpoint_at(comm.peers, dest)
     if dest != PROC_NULL:
         fail(comm, _BAD_RANK, dest, comm.peer_count)
     return NOBODY

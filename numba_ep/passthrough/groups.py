@@ -8,13 +8,13 @@ from numba_ep import libmpi
 from numba_ep.arguments.groups import Group, new_group
 from numba_ep.errors import Site, check_mpi, fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack
+from numba_ep.jit.primitives import items_from, stack
 from numba_ep.jit.records import Int32s, Int64s
 from numba_ep.jit.system import allocate, free
 from numba_ep.libmpi import HANDLES
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.state.comms import Comm
-from numba_ep.state.rankmaps import new_rank_map, release_rank_map
+from numba_ep.state.rankmaps import endpoint_at, new_rank_map, release_rank_map
 
 group_size, group_translate_ranks, group_incl, group_free = (
     libmpi.function(f"Group_{name}") for name in ("size", "translate_ranks", "incl", "free")
@@ -36,7 +36,7 @@ def from_library(handle: int, call: int) -> int:
     numbers = Int32s(allocate(8 * size))
     for rank in range(size):
         numbers[rank] = rank
-    translated = Int32s(numbers.address + 4 * size)
+    translated = items_from(numbers, size)
     code = group_translate_ranks(handle, size, numbers, HANDLES.world_group, translated)
     ranks = new_rank_map(size)
     lowest = 0
@@ -57,7 +57,7 @@ def library_group(site: Site, group: Group) -> int:
     size = group.ranks.size
     numbers = Int32s(allocate(4 * size))
     for rank in range(size):
-        numbers[rank] = group.ranks.rows[rank].endpoint
+        numbers[rank] = endpoint_at(group.ranks.rows, rank)
     handle = stack(Int64s)
     code = group_incl(HANDLES.world_group, size, numbers, handle)
     free(numbers)

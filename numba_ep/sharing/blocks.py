@@ -13,7 +13,7 @@ from typing import Annotated
 from numba_ep.jit.native import Outcome, native
 from numba_ep.jit.patches.loop_launch import Loop
 from numba_ep.jit.patches.threads import THREADS
-from numba_ep.jit.primitives import call_c, store_relaxed
+from numba_ep.jit.primitives import call_c, items_from, store_relaxed
 from numba_ep.jit.records import INLINE, OWN_LINE, Atomic, Int64s, Record
 from numba_ep.jit.streams import Streams, exchange_streams, lend_streams, take_back_streams
 from numba_ep.jit.system import allocate_lines, free, get_thread_value, set_thread_value
@@ -155,7 +155,7 @@ def run_piece(job: Job, block: Block, piece: int, outcome: Outcome) -> None:
     loop = job.loop
     start, stop = block.length * piece // block.pieces, block.length * (piece + 1) // block.pieces
     operands = block.room
-    sizes = Int64s(operands.address + 8 * loop.operand_count)
+    sizes = items_from(operands, loop.operand_count)
     splits_row = block.rows == 1 and loop.depth != 0
     first_row = block.first_row if splits_row else block.first_row + start
     for i in range(loop.operand_count):
@@ -164,7 +164,7 @@ def run_piece(job: Job, block: Block, piece: int, outcome: Outcome) -> None:
         sizes[i] = loop.sizes[i]
     sizes[0] = 1 if splits_row else stop - start
     if splits_row:
-        whole, part = _row(loop, first_row), Int64s(sizes.address + 8 * loop.size_count)
+        whole, part = _row(loop, first_row), items_from(sizes, loop.size_count)
         for i in range(2 * loop.depth):
             part[i] = whole[i]
         part[0], part[loop.depth] = whole[0] + start, whole[0] + stop - 1

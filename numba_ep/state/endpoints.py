@@ -104,8 +104,6 @@ class Endpoint(Record):
     routes: Annotated[requests.Queue, Inline(ROUTES)]
     #: The bytes sent over the network on each route since the receiver last answered.
     unanswered: Annotated[Int64s, Inline(ROUTES)]
-    #: Its track in the timeline, or 0.
-    track: int
     landing: Annotated[Int8s, Inline(EAGER_BYTES + LINE), Align(LINE)]
     job: Annotated[CopyJob, INLINE, OWN_LINE]
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from numba_ep.errors import Site
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import compare_exchange, load_acquire, store_release
+from numba_ep.jit.primitives import compare_exchange, load_acquire, store_release, zero_bytes
 from numba_ep.jit.records import NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import try_allocate_zeroed
 from numba_ep.state.locks import lock, unlock
@@ -82,6 +82,13 @@ def retire(record: Site) -> bool:
     """As `expire`, where another thread may be freeing the record. Return whether it was live."""
     word = record.word
     return word > 0 and compare_exchange(Atomic(record.address), word, -word)
+
+
+@native(inline=True)
+def clear(record: Site, size: int) -> None:
+    """Zero all of a record but its handle, which a stale copy may be compared with at any time."""
+    handle_bytes = Int64s.SIZE
+    zero_bytes(record.address + handle_bytes, size - handle_bytes)
 
 
 @native

@@ -1,4 +1,7 @@
-"""Builds rank maps, in time proportional to their ranks and the team's processes."""
+"""Builds rank maps, in time proportional to their ranks and the team's processes, and reads them.
+
+All other modules read a map through the functions at the end, and so through `kernels.lookup`.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ from numba import carray
 
 from numba_ep.jit.marshal import void_pointer
 from numba_ep.jit.native import native
+from numba_ep.jit.primitives import items_from
 from numba_ep.jit.records import Int32s
 from numba_ep.jit.system import (
     add_reference,
@@ -15,7 +19,7 @@ from numba_ep.jit.system import (
     owned_memory,
     release_meminfo,
 )
-from numba_ep.kernels.ranks import ROW, Row, endpoint_of
+from numba_ep.kernels.ranks import ENDPOINT, LOCAL_RANK, PROCESS, PROCESS_INDEX, ROW, Row, lookup
 from numba_ep.state.comms import RankMap
 from numba_ep.state.endpoints import Peer
 
@@ -29,7 +33,7 @@ def new_rank_map(size: int) -> RankMap:
     ranks.size = size
     ranks.rows = Row(ranks[1].address)
     ranks.members = Int32s(ranks.rows[size].address)
-    ranks.starts = Int32s(ranks.members.address + 4 * size)
+    ranks.starts = items_from(ranks.members, size)
     return ranks
 
 
@@ -37,7 +41,7 @@ def new_rank_map(size: int) -> RankMap:
 def finish_rank_map(ranks: RankMap, peers: Peer, processes: int) -> None:
     """Fill in all that follows from the endpoints, given the team's table of peers."""
     index_of = Int32s(allocate_zeroed(4 * processes))  # 1 more than the index of each process
-    counts = Int32s(ranks.starts.address + 4)
+    counts = items_from(ranks.starts, 1)
     ranks.process_count = 0
     ranks.contiguous = True
     for rank in range(ranks.size):
@@ -83,6 +87,30 @@ def process_size(ranks: RankMap, process: int) -> int:
 
 
 @native(inline=True)
-def endpoint_at(rows: Row, size: int, rank: int) -> int:
+def _column_at(rows: Row, rank: int, column: int) -> int:
+    index = rank & 0x7FFFFFFF  # which shows the compiler that it does not count from the end
+    return lookup(carray(void_pointer(rows), index + 1, ROW), index, column)
+
+
+@native(inline=True)
+def endpoint_at(rows: Row, rank: int) -> int:
     """Return the team's rank for a rank that is in range."""
-    return endpoint_of(carray(void_pointer(rows), size, ROW), rank & 0x7FFFFFFF)
+    return _column_at(rows, rank, ENDPOINT)
+
+
+@native(inline=True)
+def process_at(rows: Row, rank: int) -> int:
+    """Return a rank's process, as a rank in the team's parent."""
+    return _column_at(rows, rank, PROCESS)
+
+
+@native(inline=True)
+def process_index_at(rows: Row, rank: int) -> int:
+    """Return the index of a rank's process among the map's processes."""
+    return _column_at(rows, rank, PROCESS_INDEX)
+
+
+@native(inline=True)
+def local_rank_at(rows: Row, rank: int) -> int:
+    """Return a rank's index among the map's ranks in its process."""
+    return _column_at(rows, rank, LOCAL_RANK)

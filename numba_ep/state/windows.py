@@ -9,7 +9,6 @@ from mpi4py import MPI
 from numba_ep.buffers.spans import Span
 from numba_ep.errors import Site, fail, fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import zero_bytes
 from numba_ep.jit.records import (
     INLINE,
     OWN_LINE,
@@ -25,7 +24,7 @@ from numba_ep.libmpi import PROC_NULL
 from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import Endpoint, Team
 from numba_ep.state.inboxes import LINE
-from numba_ep.state.pools import CAPACITY, find, give_back, new_pool, take
+from numba_ep.state.pools import CAPACITY, clear, find, give_back, new_pool, take
 from numba_ep.state.requests import Request
 
 CREATED, ALLOCATED = MPI.WIN_FLAVOR_CREATE, MPI.WIN_FLAVOR_ALLOCATE
@@ -310,7 +309,7 @@ def blank_window(call: int, rank: int, size: int, flavor: int) -> Window:
     win = Window(take(WINDOWS, Window.SIZE).address)
     if not win:
         fail_call(call, -1, _TOO_MANY, CAPACITY)
-    zero_bytes(win.address + 8, Window.SIZE - 8)
+    clear(win, Window.SIZE)
     win.call = call
     win.rank = rank
     win.size = size

@@ -17,6 +17,7 @@ from numba_ep.jit.primitives import (
     call_c,
     compare_exchange,
     fetch_add,
+    items_from,
     load_relaxed,
     stack,
     store_release,
@@ -104,7 +105,7 @@ def set_shift(shift: Shift) -> None:
 def enlist(crew: Crew, team: int) -> None:
     """Note that a crew uses the team of this handle."""
     for index in range(MOST_TEAMS):
-        slot = Atomic(crew.teams.address + 8 * index)
+        slot = Atomic(items_from(crew.teams, index).address)
         if not load_relaxed(slot):
             compare_exchange(slot, 0, team)
         if load_relaxed(slot) == team:

@@ -95,7 +95,7 @@ def _present_wait(caller: Caller) -> Wait:
     state = load_relaxed(caller.state)
     if not wait or not load_acquire(wait.looks) or not state & DEPTH_MASK:
         return Wait(0)
-    return wait if wait.state >> DEPTH_BITS == state >> DEPTH_BITS else Wait(0)
+    return wait if (wait.state >> DEPTH_BITS) == (state >> DEPTH_BITS) else Wait(0)
 
 
 @native

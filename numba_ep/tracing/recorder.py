@@ -14,7 +14,7 @@ from numba_ep.files.state import FILES
 from numba_ep.jit.bridge import MAX_ARGUMENTS
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, native, rethrow
-from numba_ep.jit.primitives import copy_bytes, fetch_add, load_acquire
+from numba_ep.jit.primitives import copy_bytes, fetch_add, items_from, load_acquire
 from numba_ep.jit.records import INLINE, NULL, Inline, Int64s, Record
 from numba_ep.jit.system import MICROSECOND, allocate_zeroed, free, now
 from numba_ep.libmpi import ANY_SOURCE, SOURCE, STATUS_BYTES, TAG, Status
@@ -24,6 +24,7 @@ from numba_ep.p2p.statuses import bytes_in, is_cancelled
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.state.comms import Comm
 from numba_ep.state.pools import CAPACITY, Pool, record_at
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.requests import PERSISTENT, REQUESTS, Request
 from numba_ep.state.tracks import (
     COMPLETED,
@@ -146,7 +147,7 @@ def _describe(event: Event, plan: Plan, words: Int64s, comm: Comm) -> None:
     event.context, event.rank = comm.id, comm.rank
     if plan.action == TRANSFERS and event.flags & HAS_DEST and 0 <= event.dest < comm.peer_count:
         event.flags |= SENDS
-        event.target = comm.peers[event.dest].endpoint
+        event.target = endpoint_at(comm.peers, event.dest)
     takes = plan.action == TRANSFERS or (plan.action == PROBES and event.call & CLAIMS != 0)
     if takes and event.flags & HAS_SOURCE:
         event.flags |= RECEIVES
@@ -241,7 +242,7 @@ def _found_nothing(plan: Plan, run: Invocation) -> bool:
 def record(plan: Plan, run: Invocation) -> int:
     """Make a call and record it. Return its result, or raise its exception."""
     w, handles = run.words, run.handles
-    handles.items, handles.length = Int64s(w.address + 8 * plan.word), 1
+    handles.items, handles.length = items_from(w, plan.word), 1
     if plan.requests != ABSENT:
         copy_bytes(handles.address, w[plan.requests], Words.SIZE)
     found = _live_record(plan, run)

@@ -19,6 +19,7 @@ from numba_ep.jit.primitives import load_relaxed, store_relaxed, store_release
 from numba_ep.jit.records import Record
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, now
 from numba_ep.state.locks import lock as take_busy, unlock as release_busy, wake
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.windows import Guard, Lock, Window
 
 # The modes. Holders of one mode share a lock, unless that is EXCLUSIVE_LOCK. UNCHECKED stands for
@@ -76,7 +77,7 @@ def _call(win: Window, rank: int, calls: Calls) -> None:
         return
     store_release(claim.is_called, 1)  # only a hint: `ask` looks under the lock
     if win.targets[rank].guard:
-        wake(win.team.peers[win.comm.peers[rank].endpoint].inbox)
+        wake(win.team.peers[endpoint_at(win.comm.peers, rank)].inbox)
     else:
         calls.remote = True
 

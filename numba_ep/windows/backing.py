@@ -29,6 +29,7 @@ from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.reductions import OPERATIONS
 from numba_ep.state.comms import RankMap
 from numba_ep.state.locks import try_lock, unlock
+from numba_ep.state.rankmaps import local_rank_at, process_at, process_index_at
 from numba_ep.state.windows import ALLOCATED, DYNAMIC, TURN_TAG, Route, Window
 from numba_ep.windows.messages import await_signal, signal
 from numba_ep.windows.quirks import ATTACHMENT_GRAIN, MOST_ATTACHMENTS
@@ -133,7 +134,7 @@ def _connect_leaders(win: Window) -> MPI.Intracomm:
     leaders = (ranks.members[ranks.starts[index]] for index in range(ranks.process_count))
     parent = libmpi.from_handle(MPI.Intracomm, win.team.parent)
     everyone = parent.Get_group()
-    group = everyone.Incl([ranks.rows[rank].process for rank in leaders])
+    group = everyone.Incl([process_at(ranks.rows, rank) for rank in leaders])
     try:
         return parent.Create_group(group, _GROUP_TAG)
     finally:
@@ -159,7 +160,7 @@ def _back(address: int, arrays: int) -> int:
     win = Window(address)
     count, is_dynamic = _layout(win.flavor, arrays)
     ranks = win.comm.context.group
-    index = ranks.rows[win.rank].process_index
+    index = process_index_at(ranks.rows, win.rank)
     members = range(ranks.starts[index], ranks.starts[index + 1])
     local = [win.targets[ranks.members[i]] for i in members]
     filled = [target for target in local if target.size]
@@ -219,7 +220,7 @@ def close_all_backings(team: int) -> int:
 
 @native(inline=True)
 def _is_leader(win: Window) -> bool:
-    return not win.comm.peers[win.rank].local_rank
+    return not local_rank_at(win.comm.peers, win.rank)
 
 
 @native
@@ -240,7 +241,7 @@ def _neighbour(win: Window, ranks: RankMap, direction: int) -> int:
     found, least = -1, win.team.processes
     for index in range(ranks.process_count):
         leader = ranks.members[ranks.starts[index]]
-        distance = (ranks.rows[leader].process - win.team.process) * direction
+        distance = (process_at(ranks.rows, leader) - win.team.process) * direction
         if 0 < distance < least:
             found, least = leader, distance
     return found

@@ -24,6 +24,7 @@ from numba_ep.passthrough.window_handles import pass_free_window, pass_make_wind
 from numba_ep.state import roles
 from numba_ep.state.comms import Comm
 from numba_ep.state.locks import lock, unlock
+from numba_ep.state.rankmaps import endpoint_at, process_at
 from numba_ep.state.windows import (
     ALLOCATED,
     CREATED,
@@ -89,7 +90,7 @@ def _allocates(win: Window) -> bool:
 
 @native
 def _is_addressable(plan: _Plan, comm: Comm, rank: int) -> bool:
-    peer = comm.team.peers[comm.peers[rank].endpoint]
+    peer = comm.team.peers[endpoint_at(comm.peers, rank)]
     return peer.inbox.address != 0 if plan.by_machine else peer.process == comm.team.process
 
 
@@ -116,7 +117,7 @@ def _make_plan(plan: _Plan, win: Window, comm: Comm) -> None:
                 plan.offset = plan.nbytes
                 plan.own_bytes = _room(win, win.targets[rank].size)
             plan.ranks += 1
-            plan.spans_processes |= comm.peers[rank].process != comm.team.process
+            plan.spans_processes |= process_at(comm.peers, rank) != comm.team.process
             plan.nbytes = min(plan.nbytes + _room(win, win.targets[rank].size), _MOST_BYTES)
     plan.lock_bytes = _aligned(plan.ranks * Guard.SIZE + win.size * Claim.SIZE)
     plan.offset += plan.lock_bytes

@@ -9,6 +9,7 @@ from numba_ep.jit.native import native
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate, free
 from numba_ep.passthrough.windows import pass_window_group
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.windows import Window, enter_window
 
 _GET_GROUP = call("Win.Get_group")
@@ -32,7 +33,7 @@ def ranks_in_window(win: Window, word: int, count: Int64s) -> Int64s:
     table = positions(win.comm.context.group, win.team.size)
     ranks = Int64s(allocate(8 * members.size))
     for i in range(members.size):
-        ranks[i] = table[members.rows[i].endpoint] - 1
+        ranks[i] = table[endpoint_at(members.rows, i)] - 1
     count[0] = members.size
     free(table)
     return ranks

@@ -19,6 +19,7 @@ from numba_ep.kernels.tags import encode_match
 from numba_ep.p2p.completion import finish
 from numba_ep.state.inboxes import EAGER_BYTES
 from numba_ep.state.locks import unlock
+from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.requests import ADVANCE, DETACHED, HELD, SEND, UNFINISHED, Request
 from numba_ep.state.windows import (
     OPERAND_TAG,
@@ -81,7 +82,7 @@ def send_operation(
     operation.origin = win.rank
     operation.operand_bytes = operand.nbytes
     carried = operand.nbytes if operand.nbytes <= SMALL_OPERAND else 0
-    peer = win.comm.peers[rank].endpoint
+    peer = endpoint_at(win.comm.peers, rank)
     context = win.comm.id
     acquire(endpoint, win)
     flags = UNFINISHED if kept else UNFINISHED | DETACHED
@@ -115,7 +116,7 @@ def send_command(win: Window, rank: int, kind: int) -> None:
 @native
 def send_detached(win: Window, rank: int, tag: int, span: Span, staging: int) -> None:
     """Under the lock, send a message that nobody waits for, and free `staging` after it."""
-    peer = win.comm.peers[rank].endpoint
+    peer = endpoint_at(win.comm.peers, rank)
     match = encode_match(win.rank, tag)
     if send_at_once(win.endpoint, peer, win.comm.id, match, span):
         free(staging)

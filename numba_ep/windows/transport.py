@@ -31,6 +31,7 @@ from numba_ep.passthrough.unflushed import (
     note_unflushed,
     take_unflushed,
 )
+from numba_ep.state.rankmaps import endpoint_at, process_index_at
 from numba_ep.state.requests import HELD
 from numba_ep.state.windows import ACCUMULATE, ATTEND, GET, PUT, SWAP, Access, Window
 from numba_ep.windows.messages import send_notice
@@ -109,8 +110,8 @@ def _start_probe(win: Window, rank: int, flush: _Flush) -> None:
     probe.next, flush.probes = flush.probes, probe
     request = stack(Int64s)
     code = _rget(
-        probe.address + _BYTE, 1, HANDLES.byte, win.comm.peers[rank].process_index, target.touched,
-        1, HANDLES.byte, target.handle, request,
+        probe.address + _BYTE, 1, HANDLES.byte, process_index_at(win.comm.peers, rank),
+        target.touched, 1, HANDLES.byte, target.handle, request,
     )  # fmt: skip
     check_mpi(win, code)
     probe.request = request[0]
@@ -161,7 +162,7 @@ def flush_library(win: Window, completed: int) -> None:
         for layer in range(win.library.layer_count):
             check_mpi(win, _flush_all(win.library.layers[layer]))
     else:
-        process = win.comm.peers[completed].process_index
+        process = process_index_at(win.comm.peers, completed)
         check_mpi(win, _flush(process, win.targets[completed].handle))
     if now() - began > _SLOW_FLUSH + flush.nbytes:
         win.library.reminders = REMINDERS
@@ -197,7 +198,7 @@ def _issue(
 ) -> int:  # fmt: skip
     """Make one call of the library, whose code is returned. `datatype` is the target's, or 0."""
     kind, handle = access.kind, win.targets[access.rank].handle
-    to = win.comm.peers[access.rank].process_index
+    to = process_index_at(win.comm.peers, access.rank)
     own, count = HANDLES.byte, nbytes
     if kind == SWAP:
         own = LIBRARY_TYPES.of_element[_INTEGERS[nbytes >> 1]]
@@ -254,7 +255,7 @@ def _count_access(win: Window, access: Access) -> None:
     target.unflushed_bytes += access.nbytes
     target.touched = target.start + (address_at(place, 0) if place.layout else place.data)
     if access.kind == PUT and (place.layout or access.nbytes <= QUIRKS.hasty_bytes):
-        peer = win.team.peers[win.comm.peers[rank].endpoint]
+        peer = win.team.peers[endpoint_at(win.comm.peers, rank)]
         target.is_hasty = QUIRKS.hasty_bytes != 0 and not peer.inbox
     # These may wait for the target, in the library or in `Wait`, with no flush to show it.
     if access.kind >= ACCUMULATE or access.call & HELD or access.nbytes >= _LONG_BYTES:
