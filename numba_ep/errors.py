@@ -106,7 +106,7 @@ def call_name(number: int) -> str:
 
 def is_call(value: object) -> bool:
     """Tell whether a value is the number of a call."""
-    return isinstance(value, int) and value >> CALL_OPTION_BITS in _calls
+    return isinstance(value, int) and (value >> CALL_OPTION_BITS) in _calls
 
 
 FORMATS["call"] = call_name

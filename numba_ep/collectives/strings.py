@@ -27,7 +27,7 @@ from numba_ep.collectives.entry import forms, perform, start_collective
 from numba_ep.collectives.routes import has_board
 from numba_ep.collectives.vectors import Senders, find_block
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import stack, uninitialised, zero_bytes
+from numba_ep.jit.primitives import items_from, stack, uninitialised, zero_bytes
 from numba_ep.jit.records import NULL, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
@@ -110,7 +110,7 @@ def _size_from_board(call: _Exchange, senders: Senders) -> None:
 
 @native
 def _size_by_collective(call: _Exchange, comm: Comm, outgoing: int) -> None:
-    mine = Int64s(call.sizes.address + 8 * call.count)
+    mine = items_from(call.sizes, call.count)
     zero_bytes(call.sizes.address, 8 * call.count)  # PROC_NULL, as a neighbour, sends nothing
     for i in range(outgoing):
         mine[i] = block_size(call.send, i)
@@ -163,7 +163,7 @@ def exchange_strings(comm: Comm, number: int, sent: Buffer, root: int) -> String
     begin_call(call, comm, number)
     words = table_words(comm, number) + 2
     table = Int64s(allocate(16 * words))
-    call.sizes = Int64s(table.address + 8 * words)
+    call.sizes = items_from(table, words)
     outcome = uninitialised(Outcome)
     succeeded = attempt(outcome, function_address(_exchange), call, comm, sent, root, table)
     free(table)

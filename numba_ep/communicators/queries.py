@@ -10,7 +10,7 @@ from numba_ep.jit.native import native
 from numba_ep.libmpi import UNDEFINED
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.pools import SHORT_MASK, find_short
-from numba_ep.state.rankmaps import process_size
+from numba_ep.state.rankmaps import local_rank_at, process_index_at, process_size
 
 _RANK, _SIZE, _IS_INTER = call("Get_rank"), call("Get_size"), call("Is_inter")
 _PROCESS, _LOCAL_RANK, _LOCAL_SIZE = call("process"), call("local_rank"), call("local_size")
@@ -74,14 +74,14 @@ def process_of(word: int) -> int:
 def local_rank_of(word: int) -> int:
     """The endpoint's index among the communicator's endpoints in its process."""
     comm = enter(word, _LOCAL_RANK)
-    return 0 if comm.is_passthrough else comm.context.group.rows[comm.rank].local_rank
+    return 0 if comm.is_passthrough else local_rank_at(comm.context.group.rows, comm.rank)
 
 
 @native(inline=True)
 def local_size(comm: Comm) -> int:
     """Return the number of ranks that an endpoint's group has in this process."""
     group = comm.context.group
-    return process_size(group, group.rows[comm.rank].process_index)
+    return process_size(group, process_index_at(group.rows, comm.rank))
 
 
 @native
