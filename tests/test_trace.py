@@ -94,7 +94,9 @@ def talk(comm):
 """
 
 
-@pytest.mark.parametrize("layout", ["compiled", "shm", "tcp"])
+@pytest.mark.parametrize(
+    "layout", ["compiled", pytest.param("shm", marks=pytest.mark.quick), "tcp"]
+)
 def test_calls_and_arrows(traced, layout):
     if layout == "compiled":
         timeline = traced(EVERY_WAY + "ep.run(njit(talk), endpoints=4)")
