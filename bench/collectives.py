@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numba.extending import register_jitable
 
-from bench.library import begin, now
+from bench.library import MPI, begin, now
 from bench.rows import COLLECTIVES
 
 TEMPLATE = """
@@ -42,6 +42,8 @@ def kernel(name: str) -> Callable | None:
     arguments, prepare, finish = COLLECTIVES[base], [], []
     if "counts" in arguments:
         prepare.append("counts, displs = _even_blocks(comm.size, count)")
+    if "types" in arguments:
+        prepare.append("starts, types = 8 * displs, [MPI.DOUBLE for _ in counts]")
     comm = "comm"
     if base.startswith("neighbor"):
         comm = "circle"
@@ -57,6 +59,19 @@ def kernel(name: str) -> Callable | None:
     source = TEMPLATE.format(
         name=name, prepare="; ".join(prepare), step=step, finish="; ".join(finish)
     )
-    scope = {"__name__": __name__, "begin": begin, "now": now, "_even_blocks": _even_blocks}
+    scope = {"__name__": __name__, "MPI": MPI, "begin": begin, "now": now}
+    scope["_even_blocks"] = _even_blocks
     exec(compile(source, __file__, "exec"), scope)  # Numba caches only what claims a real file.
     return scope[name]
+
+
+def on_grid(kernel: Callable) -> Callable:
+    """The same kernel on a Cartesian communicator."""
+
+    def run(comm, *arguments):
+        circle = comm.Create_cart((comm.size,), (True,))
+        seconds = kernel(circle, *arguments)
+        circle.Free()
+        return seconds
+
+    return run

@@ -216,9 +216,11 @@ static double bare_copy(Row *r, long n, int blocks) {
 
 static double collective(Row *r, long n, MPI_Comm comm) {
   double *a = r->a, *b = r->b;
-  int c = r->count, all = r->ranks, root = r->rank == 0, counts[all], displs[all];
-  for (int k = 0; k < all; k++) counts[k] = c, displs[k] = k * c;
-  MPI_Datatype T = MPI_DOUBLE;
+  int c = r->count, all = r->ranks, root = r->rank == 0, counts[all], displs[all], starts[all];
+  MPI_Aint addresses[all];
+  MPI_Datatype T = MPI_DOUBLE, types[all];
+  for (int k = 0; k < all; k++)
+    counts[k] = c, displs[k] = k * c, addresses[k] = starts[k] = k * r->bytes, types[k] = T;
   MPI_Request request;
   COLLECTIVE(Barrier, barrier, 0, comm)
   COLLECTIVE(Bcast, bcast, !root, a, c, T, 0, comm)
@@ -236,17 +238,21 @@ static double collective(Row *r, long n, MPI_Comm comm) {
   COLLECTIVE(Allgatherv, allgatherv, all, a, c, T, b, counts, displs, T, comm)
   COLLECTIVE(Alltoall, alltoall, all, a, c, T, b, c, T, comm)
   COLLECTIVE(Alltoallv, alltoallv, all, a, counts, displs, T, b, counts, displs, T, comm)
+  COLLECTIVE(Alltoallw, alltoallw, all, a, counts, starts, types, b, counts, starts, types, comm)
   COLLECTIVE(Neighbor_allgather, neighbor_allgather, 2, a, c, T, b, c, T, comm)
   COLLECTIVE(Neighbor_allgatherv, neighbor_allgatherv, 2, a, c, T, b, counts, displs, T, comm)
   COLLECTIVE(Neighbor_alltoall, neighbor_alltoall, 2, a, c, T, b, c, T, comm)
   COLLECTIVE(Neighbor_alltoallv, neighbor_alltoallv, 2, a, counts, displs, T, b, counts, displs, T, comm)
+  COLLECTIVE(Neighbor_alltoallw, neighbor_alltoallw, 2, a, counts, addresses, types, b, counts, addresses, types, comm)
   return LACKING;
 }
 
-static double neighbor_collective(Row *r, long n) {
+static double collective_on_grid(Row *r, long n) {
+  Row bare = *r;
+  if (ENDS("_cart")) *strrchr(bare.name, '_') = 0;
   MPI_Comm circle;
   MPI_Cart_create(r->comm, 1, &r->ranks, (int[]){1}, 0, &circle);
-  double seconds = collective(r, n, circle);
+  double seconds = collective(&bare, n, circle);
   MPI_Comm_free(&circle);
   return seconds;
 }
@@ -257,7 +263,8 @@ static double sample(Row *r, long n) {
   int windowed = is_one_sided(r);
   MPI_Comm dup;
 #ifdef THREADCOMM
-  if (windowed || STARTS("i") || strstr(r->name, "_init") || STARTS("neighbor")) return LACKING;
+  if (windowed || STARTS("i") || strstr(r->name, "_init") || STARTS("neighbor") || ENDS("_cart"))
+    return LACKING;
   /* In MPICH 5.0 it hangs on wildcard receives and crashes in Sendrecv. */
   if (IS("pingpong_split") || IS("pingpong_any") || IS("ring")) return LACKING;
   /* It also hangs when a rank runs far ahead in small rooted collectives. */
@@ -276,7 +283,7 @@ static double sample(Row *r, long n) {
   if (IS("allreduce_f32")) return allreduce(r, n, floats, MPI_FLOAT, 0);
   if (IS("dup_free")) return TIME(MPI_Comm_dup(r->comm, &dup); MPI_Comm_free(&dup));
   if (windowed) return one_sided(r, n);
-  if (strstr(r->name, "neighbor")) return neighbor_collective(r, n);
+  if (strstr(r->name, "neighbor") || ENDS("_cart")) return collective_on_grid(r, n);
   return collective(r, n, r->comm);
 }
 

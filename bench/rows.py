@@ -18,11 +18,15 @@ COLLECTIVES = {
     "allgatherv": "a_block, (b, (counts, displs))",
     "alltoall": "a, b",
     "alltoallv": "(a, (counts, displs)), (b, (counts, displs))",
+    "alltoallw": "(a, (counts, starts), types), (b, (counts, starts), types)",
     "neighbor_allgather": "a_block, b",
     "neighbor_allgatherv": "a_block, (b, (counts, displs))",
     "neighbor_alltoall": "a, b",
     "neighbor_alltoallv": "(a, (counts, displs)), (b, (counts, displs))",
+    "neighbor_alltoallw": "(a, (counts, starts), types), (b, (counts, starts), types)",
 }
+#: A collective's row whose name ends so is timed on a Cartesian communicator.
+ON_GRID = "_cart"
 
 IN_BYTES = {"memory/0", "endpoint_memory/0"}  # every other row is in seconds
 ALONE = IN_BYTES | {"first_run/0"}  # measured once, each in a launch of its own

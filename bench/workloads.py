@@ -13,7 +13,7 @@ from numba import njit, prange
 
 from bench import applications, calls, collectives, datatypes, windows
 from bench.library import LIBRARY, MPI
-from bench.rows import split
+from bench.rows import ON_GRID, split
 
 APPLICATIONS = ("stencil", "cg", "particle_mesh")
 FACES = {"face_j": np.s_[:, 0, :], "face_k": np.s_[:, :, 0]}
@@ -35,6 +35,8 @@ def plain(name: str) -> Callable:
     """The Python function behind the rows of that name."""
     if loop := windows.loop_of(name):
         return windows.kernel(name, loop)
+    if name.endswith(ON_GRID):
+        return collectives.on_grid(plain(name.removesuffix(ON_GRID)))
     if hasattr(datatypes, f"{name}_state"):
         return getattr(datatypes, name)
     if name in FACES:
@@ -66,6 +68,8 @@ def compiled(name: str) -> Callable:
     """The same function under njit."""
     if loop := windows.loop_of(name):
         return windows.kernel(name, _compiled_loop(loop))
+    if name.endswith(ON_GRID):
+        return collectives.on_grid(compiled(name.removesuffix(ON_GRID)))
     function = plain(name)
     return _jit(function, function.__name__, parallel=name.endswith("_fork_join"))
 
