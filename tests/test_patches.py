@@ -232,4 +232,4 @@ def test_loop_launch_knows_numbas_generators():
     assert context.get_abi_sizeof(randomimpl.rnd_state_t) == streams.State.SIZE
     for bit, draw in enumerate((np.random.random, random.random)):
         module = compiled(lambda: draw()).library._final_module  # noqa: B023
-        assert streams.drawn_by({function.name for function in module.functions}) == 1 << bit
+        assert streams.drawn_by(module) == 1 << bit

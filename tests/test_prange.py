@@ -29,6 +29,37 @@ def test_numba_chooses_the_layer_as_it_would_without_us(launch):
     assert "passed" in job.stdout, job.stdout
 
 
+def test_importing_takes_no_loop_and_loads_no_runtime(launch):
+    program = """
+        import multiprocessing, numba, numpy as np
+        import numba_ep as ep
+        from numba_ep.jit.native import NATIVES
+
+        @numba.njit(parallel=True)
+        def total(function, values):
+            found = (2 * values).sum()
+            for i in numba.prange(len(values)):
+                found += function(values[i])
+            return found
+
+        def work(count):
+            return total(half, np.ones(count))
+
+        def loaded():
+            return {name for name, native in NATIVES.items() if native._code}
+
+        half, before = numba.cfunc("f8(f8)")(lambda x: x / 2), loaded()
+        assert work(4) == 10 and loaded() == before
+        if numba.threading_layer() != "omp":  # which Numba refuses to use after a fork
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.map(work, [2, 4]) == [5, 10]
+        assert ep.run(lambda comm: work(4), endpoints=2) == [10, 10] and work(2) == 5
+        print(numba.threading_layer())
+    """
+    job = launch(program, env={"NUMBA_THREADING_LAYER": None, "NUMBA_NUM_THREADS": 2})
+    assert (job.stdout.split() == ["tbb"]) == TBB
+
+
 def test_requests_and_windows_keep_arrays_from_outside_the_loop(launch):
     """Numba frees each array after the first loop. The litter would then take its memory."""
     program = """

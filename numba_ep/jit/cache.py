@@ -87,11 +87,9 @@ def fingerprint() -> str:
     return digest(SALT, whole.hexdigest())
 
 
-@functools.cache
 def patches_digest() -> str:
     """Identify the patches to Numba, which shape the code of functions that never call us."""
-    patches = sorted(name for name in _SOURCES if name.startswith("numba_ep.jit.patches."))
-    return digest([_SOURCES[name] for name in patches])
+    return _source_digest("numba_ep.jit.patches.all")
 
 
 @functools.cache

@@ -9,19 +9,19 @@ Once a loop has seeded its blocks itself, they go on until the launching thread 
 from __future__ import annotations
 
 import ctypes
-from typing import Annotated
+from typing import Annotated, Any
 
 from numba import _helperlib
-from numba.core import config
 
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import c_address, c_function, copy_bytes, uninitialised
 from numba_ep.jit.records import Inline, Int32, Int32s, Int64s, Record, singleton
-from numba_ep.jit.system import allocate_zeroed, get_thread_value, set_thread_value
+from numba_ep.jit.system import allocate_zeroed, free, get_thread_value, set_thread_value
 
 #: Numba's functions that give this thread's state for `np.random` and for `random`.
 GENERATORS = ("get_np_random_state", "get_py_random_state")
 _SEEDS = 1 << len(GENERATORS)
+EVERY_GENERATOR = _SEEDS - 1
 _WORDS = 624
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_MIXER, _SECOND_MIXER = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
@@ -48,30 +48,30 @@ class State(Record):
 
 
 class Streams(Record):
-    """A launching thread's streams of one generator. An array of these has one for each."""
+    """A launching thread's streams of one generator. There are two, and then the blocks' states."""
 
     #: The summary of the thread's own state when the others were derived, and after the last loop.
     seed: int
     left_at: int
     were_seeded: int
-    states: State
+    #: How many blocks there is room for.
+    room: int
 
 
 class _Settings(Record):
     #: The key under which each thread keeps its `Streams`, which are freed when it ends.
     key: Int32
-    most_blocks: int
 
 
 _SETTINGS = singleton(_Settings, "streams")
-_SETTINGS.most_blocks = config.NUMBA_NUM_THREADS
 ctypes.pythonapi.pthread_key_create(
     ctypes.c_void_p(_SETTINGS.address), ctypes.c_void_p(c_address("free"))
 )
 
 
-def drawn_by(symbols: set[str]) -> int:
-    """Return a bit for each generator that code with these symbols uses, and one if it seeds."""
+def drawn_by(module: Any) -> int:
+    """Return a bit for each generator that an LLVM module uses, and one if it seeds."""
+    symbols = {function.name for function in module.functions}
     bits = sum(1 << bit for bit, name in enumerate(GENERATORS) if f"numba_{name}" in symbols)
     return bits + (_SEEDS if "numba_rnd_init" in symbols else 0)
 
@@ -79,6 +79,11 @@ def drawn_by(symbols: set[str]) -> int:
 @native(inline=True)
 def _own_state(generator: int) -> State:
     return State(_python_state() if generator else _numpy_state())
+
+
+@native(inline=True)
+def _block_state(streams: Streams, generator: int, block: int) -> State:
+    return State(streams[2].address)[2 * block + generator]
 
 
 @native
@@ -108,24 +113,33 @@ def _derive(state: State, seed: int, block: int) -> None:
 
 
 @native
-def lend_streams(draws: int) -> Streams:
-    """Before a loop, return this thread's streams, with its own state as that of block 0."""
-    streams, blocks = Streams(get_thread_value(_SETTINGS.key)), _SETTINGS.most_blocks
-    if not streams:
-        streams = Streams(allocate_zeroed(2 * (Streams.SIZE + blocks * State.SIZE)))
-        streams[0].states = State(streams[2].address)
-        streams[1].states = streams[0].states[blocks]
+def _own_streams(blocks: int) -> Streams:
+    streams = Streams(get_thread_value(_SETTINGS.key))
+    if not streams or streams.room < blocks:
+        larger = Streams(allocate_zeroed(2 * (Streams.SIZE + blocks * State.SIZE)))
+        if streams:
+            used = 2 * (Streams.SIZE + streams.room * State.SIZE)
+            copy_bytes(larger.address, streams.address, used)
+            free(streams)
+        streams, larger.room = larger, blocks
         set_thread_value(_SETTINGS.key, streams)
+    return streams
+
+
+@native
+def lend_streams(draws: int, blocks: int) -> Streams:
+    """Before a loop, return this thread's streams, with its own state as that of block 0."""
+    streams = _own_streams(blocks)
     for generator in range(2):
         if draws & (1 << generator):
             own, stream = _own_state(generator), streams[generator]
             looks_fresh = own.index == _WORDS
             if _summarise(own) != stream.left_at and (looks_fresh or not stream.were_seeded):
                 stream.seed, stream.were_seeded = _summarise(own), False
-                for block in range(blocks):
-                    stream.states[block].is_initialized = 0
+                for block in range(streams.room):
+                    _block_state(streams, generator, block).is_initialized = 0
             stream.were_seeded |= draws & _SEEDS
-            copy_bytes(stream.states.address, own.address, State.SIZE)
+            copy_bytes(_block_state(streams, generator, 0).address, own.address, State.SIZE)
     return streams
 
 
@@ -135,7 +149,7 @@ def exchange_streams(streams: Streams, draws: int, block: int) -> None:
     spare = uninitialised(State)
     for generator in range(2):
         if draws & (1 << generator):
-            own, state = _own_state(generator), streams[generator].states[block]
+            own, state = _own_state(generator), _block_state(streams, generator, block)
             if not state.is_initialized:
                 _derive(state, streams[generator].seed, block)
             copy_bytes(spare.address, own.address, State.SIZE)
@@ -149,5 +163,5 @@ def take_back_streams(streams: Streams, draws: int) -> None:
     for generator in range(2):
         if draws & (1 << generator):
             own = _own_state(generator)
-            copy_bytes(own.address, streams[generator].states.address, State.SIZE)
+            copy_bytes(own.address, _block_state(streams, generator, 0).address, State.SIZE)
             streams[generator].left_at = _summarise(own)

@@ -59,6 +59,7 @@ class _Running:
 
     def leave(self, index: int) -> None:
         self.run.live.discard(index)
+        self.crew.finished.value = len(self.shifts) - len(self.run.live)  # whose cores are spare
         if not self.run.live and self._duties.pop(_END, False):
             del RUNNING[self.team], self.work
             self.requests.put(None)

@@ -103,7 +103,7 @@ def open_job(job: Job, loop: Loop, pieces: int) -> None:
         store_relaxed(block.state, 0 if block.pieces else DONE)
         job.busy_count += block.pieces != 0
     if loop.draws and count > 1 and not is_in_block():  # whose loop has this thread's streams
-        job.streams = lend_streams(loop.draws)
+        job.streams = lend_streams(loop.draws, count)
 
 
 @native

@@ -7,7 +7,7 @@ import os
 from numba_ep.jit.callbacks import callback, take_stashed
 from numba_ep.jit.catching import keep_exception
 from numba_ep.jit.native import Outcome, native, rethrow
-from numba_ep.jit.patches.loop_launch import Loop
+from numba_ep.jit.patches.loop_launch import Loop, take_loops
 from numba_ep.jit.patches.threads import THREADS
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Record, singleton
@@ -16,7 +16,7 @@ from numba_ep.sharing.blocks import Job, close_job, is_in_block, open_job
 from numba_ep.sharing.offers import PIECES, run_alone, run_shared
 from numba_ep.sharing.workers import place_workers
 from numba_ep.state.endpoints import PROCESS
-from numba_ep.supervision.crews import current_shift
+from numba_ep.supervision.crews import current_crew
 
 
 class _Cores(Record):
@@ -39,6 +39,7 @@ def _recount() -> None:
 
 def note_team(word: int, count: int, cores: frozenset[int], share: int) -> None:
     """Note a new team, the cores that this process may use, and how many it has to itself."""
+    take_loops()
     _counts[word], _CORES.share = count, share
     place_workers(cores)
     _recount()
@@ -71,8 +72,8 @@ def _first_exception(job: Job, first: Outcome) -> None:
 @native
 def run_computing(loop: Loop) -> bool:
     """Run a loop that an endpoint launches, and raise its exception. Or leave it to Numba."""
-    is_rank = current_shift().address != 0
-    if not is_rank and not is_in_block() and thread_id() == PROCESS.main_thread:
+    crew = current_crew()
+    if not crew and not is_in_block() and thread_id() == PROCESS.main_thread:
         return False  # it has only taken `team[i]`, and its siblings have no threads to help with
     job, outcome = stack(Job), stack(Outcome)
     open_job(job, loop, PIECES)
@@ -80,7 +81,7 @@ def run_computing(loop: Loop) -> bool:
     if job.busy_count < 2 or (loop.draws and not job.streams):
         run_alone(job)
     else:
-        run_shared(job, _CORES.share, _CORES.endpoints if is_rank else 0)
+        run_shared(job, _CORES.share, _CORES.endpoints, crew)
     if thread:
         take_gil(thread)
     _first_exception(job, outcome)

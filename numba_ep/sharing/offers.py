@@ -40,6 +40,7 @@ from numba_ep.sharing.blocks import (
 from numba_ep.sharing.workers import STAY_AWAKE, assign, hire
 from numba_ep.state.endpoints import PROCESS
 from numba_ep.state.locks import back_off, try_lock, unlock, wake
+from numba_ep.supervision.crews import Crew
 
 #: The pieces of a loop. A helper is away from its own wait for one of them, and the threads of a
 #: loop finish about one apart. Each costs some tens of nanoseconds.
@@ -266,14 +267,14 @@ def run_alone(job: Job) -> None:
 
 
 @native
-def run_shared(job: Job, cores: int, ranks: int) -> None:
-    """Run a job with whatever help comes, in a process where ranks have so many of its cores."""
+def run_shared(job: Job, cores: int, endpoints: int, crew: Crew) -> None:
+    """Run a job with whatever help comes. In a crew, each endpoint has a core until it returns."""
     moment = worked_at = job.began = now()
     slot = _Slot(0)
     while not _is_done(job):
         slot = slot if slot else _offer(job)
         if slot and moment == worked_at:
-            _recruit(job, cores, ranks, moment)
+            _recruit(job, cores, endpoints - load_relaxed(crew.finished) if crew else 0, moment)
         if _work(job, job.count - 1, moment + _WAKE_EVERY):
             moment = worked_at = now()
         else:

@@ -1,6 +1,7 @@
 """What a `prange` body reads after a call is what the call wrote, however the call is reached."""
 
 import ctypes
+import tempfile
 import warnings
 
 import numba
@@ -218,6 +219,63 @@ def stores_that_only_a_request_reads():
 @scenario
 def stores_are_kept():
     assert ep.run(lambda comm: stores_that_only_a_request_reads(), endpoints=1) == [416]
+
+
+@njit(parallel=True, cache=True)
+def array_expressions(comm, win, memory):
+    """Numba makes a loop of each expression, and would like to merge them."""
+    other, ghosts = 1 - comm.rank, np.zeros(4)
+    request = comm.Irecv(ghosts, other)
+    mine = np.arange(4.0) + 10 * comm.rank
+    comm.Send(2 * mine, other)
+    mine += 1
+    request.Wait()
+    received, before = (ghosts + mine).sum(), memory.sum()
+    win.Fence()
+    win.Put(mine, other)
+    win.Fence()
+    after, scaled = (memory * memory).sum(), mine / comm.allreduce(mine.max())
+    comm.Allreduce(ep.IN_PLACE, scaled)
+    memory[:] = 5
+    win.Fence()
+    win.Get(ghosts, other)
+    win.Fence()
+    return received, before, after, scaled.min(), (ghosts * mine).sum()
+
+
+@scenario
+def array_expressions_see_the_calls_between_them():
+    def rank(comm, function):
+        memory = np.ones(4)
+        win = ep.Win.Create(memory, 8, comm=comm)
+        found = function(comm, win, memory)
+        win.Free()
+        return found
+
+    expected = ep.run(rank, array_expressions.py_func, endpoints=2)
+    assert ep.run(rank, array_expressions, endpoints=2) == expected
+
+
+@njit(parallel=True, cache=True)
+def through_a_file(files, seen):
+    total = 0.0
+    for i in prange(2):
+        data = np.empty(1)
+        data[0] = i + 1
+        files[i].Write_at_all(8 * np.int64(i), data)
+        files[i].Read_at_all(0, seen[i])
+        before = data[0]
+        finish(files[i].Iread_at(8 - 8 * np.int64(i), data).toint())
+        total += 10 * before * data[0] + seen[i, 0]
+    return total
+
+
+@scenario
+def files_and_a_reduction_in_one_loop():
+    with tempfile.TemporaryDirectory() as folder, ep.create_endpoints(2) as team:
+        files = team.run(ep.File.Open, f"{folder}/file", ep.MODE_CREATE | ep.MODE_RDWR)
+        assert through_a_file(tuple(files), np.zeros((2, 1))) == 42
+        team.run(lambda comm: files[comm.rank].Close())
 
 
 @njit(parallel=True, cache=True)

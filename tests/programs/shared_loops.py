@@ -9,7 +9,7 @@ import warnings
 
 import numba
 import numpy as np
-from numba import guvectorize, njit, prange, types, vectorize
+from numba import cfunc, guvectorize, njit, prange, types, vectorize
 
 import numba_ep as ep
 from harness.scenarios import main, raised, scenario
@@ -88,6 +88,18 @@ def cores_that_no_endpoint_has_are_used():
             return len(seen)
 
     assert ep.run(rank, endpoints=2)[0] >= 3
+
+
+@scenario
+def the_core_of_a_rank_that_has_returned_is_used():
+    def rank(comm):
+        seen, deadline = set(), time.monotonic() + 60
+        launching._CORES.share = 2
+        while comm.rank == 0 and len(seen) < 2 and time.monotonic() < deadline:
+            seen |= set(threads_used(64, 200).tolist())
+        return len(seen)
+
+    assert ep.run(rank, endpoints=2)[0] >= 2
 
 
 @scenario
@@ -234,6 +246,43 @@ def a_seeded_run_is_repeatable():
     numbers = np.concatenate(first).ravel()
     assert len(set(numbers)) == len(numbers) and abs(numbers.mean() - 0.5) < 0.05
     assert first[0][0][0] == np.random.RandomState(0).random_sample(), "block 0 continues"
+
+
+@scenario
+def the_number_of_blocks_may_grow_between_loops():
+    def work(pause):
+        seed(3)
+        found = []
+        for threads in (2, 4, 3, 4):
+            numba.set_num_threads(threads)
+            found += draws(pause).ravel().tolist()
+        return found
+
+    first = on_first(work, 0)
+    assert first == on_first(work, 50) and len(set(first)) == len(first)
+
+
+@scenario
+def a_cfunc_draws_from_its_block_and_leaves_siblings_their_streams():
+    noise = cfunc("f8()")(lambda: np.random.random())
+
+    @njit(parallel=True)
+    def through_pointer(out):
+        for i in prange(len(out)):
+            usleep(50)
+            out[i] = noise()
+
+    def rank(comm):
+        seed(comm.rank)
+        out = np.zeros(64)
+        if comm.rank == 0:
+            through_pointer(out)
+        comm.Barrier()
+        return out.tolist(), draw()[0]
+
+    first = ep.run(rank, endpoints=2)
+    assert first == ep.run(rank, endpoints=2)
+    assert first[1][1] == np.random.RandomState(1).random_sample()
 
 
 @scenario

@@ -5,7 +5,8 @@ Changes: where Numba would hand a loop to its threading layer, the code first de
 stored for them, and raised after the loop, where Numba would lose it.
 
 For: loops with `cache.STAMP`, wherever they are launched. Any other loop, also of a parallel ufunc,
-if its thread has an endpoint in a process of several, or is in a loop of ours already.
+if its thread has an endpoint in a process of several, or is in a loop of ours already. But none
+before the process makes a team or has a loop that is seen to call us.
 
 Assumes: a loop is launched by one call of the kernel that `build_gufunc_kernel` made, with the
 arguments of a gufunc, of which Numba leaves the last null. The first operand of a `prange` loop is
@@ -17,12 +18,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, compiler_lock, types
 from numba.np.ufunc import parallel, wrappers
 from numba.parfors import parfor_lowering
 
 from numba_ep.jit import cache, loans, streams
-from numba_ep.jit.native import Outcome, emit_indirect_call, load_status, store_outcome
+from numba_ep.jit.native import NATIVES, Outcome, emit_indirect_call, load_status, store_outcome
 from numba_ep.jit.patches.contract import replaces, require
 from numba_ep.jit.patches.thread_ids import uses_numbas_own
 from numba_ep.jit.patches.threads import THREADS, emit_field, emit_has_siblings, emit_has_value
@@ -61,14 +62,47 @@ class Runners:
     team_type: Any
 
 
+class _Demand:
+    """The runners that compiled loops may call, and whether any loop can be ours yet."""
+
+    runners: set[str] = set()  # noqa: RUF012
+    has_begun = False
+
+
+def _load_runners() -> None:
+    # In this order, since the blocks of a loop that communicates offer the loops nested in them.
+    for name in ("computing", "communicating"):
+        if name in _Demand.runners:
+            setattr(THREADS, f"run_{name}", getattr(Runners, name).own_address())
+    _Demand.has_begun = True
+
+
+def take_loops() -> None:
+    """Begin to run loops. A program that only imports us never pays for compiling the runners."""
+    if not _Demand.has_begun:
+        with compiler_lock.global_compiler_lock._lock:  # which the functions below are called under
+            _load_runners()
+
+
+def _demand(runner: str, at_once: bool = False) -> None:
+    _Demand.runners.add(runner)
+    if at_once or _Demand.has_begun:
+        _load_runners()
+
+
 def load_computing() -> None:
-    """Make a runner ready. Users' caches name these two functions, which loading them calls."""
-    THREADS.run_computing = Runners.computing.own_address()
+    """Note a loop that only computes. Users' caches name these three, which loading them calls."""
+    _demand("computing")
+
+
+def load_opaque() -> None:
+    """Note a loop that could call us only through code that the compiler does not see."""
+    _demand("communicating")
 
 
 def load_communicating() -> None:
-    """As `load_computing`."""
-    THREADS.run_communicating = Runners.communicating.own_address()
+    """Note a loop that calls us."""
+    _demand("communicating", at_once=True)
 
 
 class _Kernel(NamedTuple):
@@ -85,6 +119,10 @@ class _Kernel(NamedTuple):
 _launching: list[list[_Kernel]] = []
 
 
+def _emit_runner(builder: Any, kernel: _Kernel) -> Any:
+    return emit_field(builder, "run_communicating" if kernel.communicates else "run_computing")
+
+
 def _emit_offer(context: Any, builder: Any, kernel: _Kernel, values: Any, **fields: Any) -> Any:
     """Emit the offer of a loop to its runner. Return the runner's status, and whether it ran."""
     function = builder.module.globals.get(kernel.function)
@@ -96,14 +134,15 @@ def _emit_offer(context: Any, builder: Any, kernel: _Kernel, values: Any, **fiel
         word = as_word(builder, fields.get(name, WORD(0)))
         value = builder.inttoptr(word, POINTER) if field.record else word
         store_field(builder, PointerType(Loop), loop, name, value)
-    runner = emit_field(builder, "run_communicating" if kernel.communicates else "run_computing")
-    status, ran = emit_indirect_call(context, builder, runner, [loop])
+    status, ran = emit_indirect_call(context, builder, _emit_runner(builder, kernel), [loop])
     return status, cgutils.is_not_null(builder, ran)
 
 
 def _emit_is_wanted(builder: Any, kernel: _Kernel) -> Any:
-    if kernel.communicates or not kernel.is_ours:
-        return cgutils.true_bit if kernel.communicates else cgutils.false_bit
+    if kernel.communicates:
+        return cgutils.is_not_null(builder, _emit_runner(builder, kernel))
+    if not kernel.is_ours:
+        return cgutils.false_bit
     return builder.or_(emit_has_siblings(builder), emit_has_value(builder, "block_key"))
 
 
@@ -129,15 +168,20 @@ def _build_kernel(
     original: Any, library: Any, ctx: Any, info: Any, sig: Any, inner_ndim: Any
 ) -> Any:
     numbas = original(library, ctx, info, sig, inner_ndim)
-    communicates = cache.is_stamped(library)
-    load = load_communicating if communicates else load_computing
+    communicates, module = cache.is_stamped(library), library._final_module
+    draws = streams.drawn_by(module)
+    if not communicates:
+        load = load_computing
+    elif any(each.name.removesuffix(".slot") in NATIVES for each in module.global_variables):
+        load = load_communicating
+    else:
+        load, draws = load_opaque, draws | streams.EVERY_GENERATOR
     load()
     numbas.library._reload_init.add(load)
-    module = library._final_module
     fields = {
         "operand_count": len(sig.args) + (not isinstance(sig.return_type, types.NoneType)),
         "size_count": inner_ndim + 1,
-        "draws": streams.drawn_by({function.name for function in module.functions}),
+        "draws": draws,
     }
     kernel = _Kernel(numbas.name, info.name, fields, communicates, not uses_numbas_own(module))
     if not _launching:
@@ -170,10 +214,7 @@ def _launch(
     init_block: Any, index_var_typ: Any, races: Any, exp_name_to_tuple_var: Any,
 ) -> None:  # fmt: skip
     context, builder = lowerer.context, lowerer.builder
-    fields = {"depth": WORD(len(loop_ranges))}
-    if cache.is_stamped(cres.library):
-        whole = (exp_name_to_tuple_var.get(name, (name,))[0] for name in expr_args[1:])
-        fields |= _emit_holdings(lowerer, sorted(set(whole) - races))
+    operands = {exp_name_to_tuple_var.get(name, (name,))[0] for name in expr_args[1:]} - races
     outcome = allocate_on_stack(builder, Outcome)
     kernels: list[_Kernel] = []
     launches = []
@@ -185,6 +226,9 @@ def _launch(
         is_done = cgutils.alloca_once_value(builder, cgutils.false_bit)
         cgutils.memset(builder, outcome, WORD(Outcome.SIZE), 0)
         with builder.if_then(_emit_is_wanted(builder, kernels[0])):
+            fields = {"depth": WORD(len(loop_ranges))}
+            if kernels[0].communicates:
+                fields |= _emit_holdings(lowerer, sorted(operands))
             status, ran = _emit_offer(context, builder, kernels[0], values, **fields)
             store_outcome(builder, outcome, status, WORD(0))
             builder.store(builder.or_(status.is_error, ran), is_done)

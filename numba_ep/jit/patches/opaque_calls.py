@@ -1,9 +1,10 @@
 """A call whose target the compiler cannot see counts as one that may reach numba_ep.
 
 Changes: a function gets `cache.STAMP` if it has an `objmode` block, or calls through a pointer
-that is not known to lead to C code or to compiled code without the stamp.
+that is not known to lead to C code or to compiled code without the stamp. So does the call of a
+cfunc that draws random numbers, which a sibling that helps would take from its own stream.
 
-For: all functions. It matters only to the parallel loops that call them.
+For: all functions for the CPU. It matters only to the parallel loops that call them.
 
 Assumes: `lower_call` lowers every call, and these types are all the ways to call what is not
 linked in.
@@ -15,9 +16,9 @@ import ctypes
 from typing import Any
 
 from llvmlite import binding
-from numba.core import ccallback, ir, ir_utils, lowering, types
+from numba.core import ccallback, cpu, ir, ir_utils, lowering, types
 
-from numba_ep.jit import cache
+from numba_ep.jit import cache, streams
 from numba_ep.jit.patches.contract import replaces
 
 _dladdr = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
@@ -50,12 +51,15 @@ def _is_opaque(lowerer: Any, callee: Any) -> bool:
         return value is None or not _is_in_shared_object(kind.get_pointer(value))
     if isinstance(kind, types.FunctionType):
         value = _constant(lowerer.func_ir, callee)
-        return not isinstance(value, ccallback.CFunc) or cache.is_stamped(value._library)
+        if not isinstance(value, ccallback.CFunc) or cache.is_stamped(value._library):
+            return True
+        return streams.drawn_by(value._library._final_module) != 0
     return isinstance(kind, types.ObjModeDispatcher)
 
 
 @replaces(lowering.Lower, "lower_call")
 def _lower_call(original: Any, self: Any, resty: Any, expr: Any) -> Any:
-    if hasattr(self.library, "_reload_init") and _is_opaque(self, expr.func):  # not our natives
+    is_users = hasattr(self.library, "_reload_init")  # and not a native
+    if is_users and isinstance(self.context, cpu.CPUContext) and _is_opaque(self, expr.func):
         self.library._reload_init.add(cache.STAMP)
     return original(self, resty, expr)
