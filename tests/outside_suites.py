@@ -6,6 +6,7 @@ None of their code is part of this project. mpi4py-fft needs a C compiler and mi
 
 import argparse
 import collections
+import hashlib
 import json
 import os
 import subprocess
@@ -46,9 +47,13 @@ PDE_TESTS = (
     "solvers/test_explicit_solvers.py grids/test_grid_mesh.py storage/test_generic_storages.py "
     "tools/test_mpi.py fields/test_scalar_fields.py"
 )
+#: On a third rank, this one compares an array that nothing was received into.
+TWO_RANKS_ONLY = "tests/api/test_isend_irecv.py::test_isend_irecv_waitall_exchange"
 SUITES = {
     "demos": Suite("mpi4py==4.1.2", "", [OUTSIDE / "demos.py"]),
-    "numba-mpi": Suite("numba-mpi==1.3.1", "numba-mpi==1.3.1", [*PYTEST, "tests/api"]),
+    "numba-mpi": Suite(
+        "numba-mpi==1.3.1", "numba-mpi==1.3.1", [*PYTEST, "tests/api", "--deselect", TWO_RANKS_ONLY]
+    ),
     "py-pde": Suite(*PDE, [OUTSIDE / "diffusion.py"]),
     "py-pde-tests": Suite(
         *PDE, [*PYTEST, "-m", "multiprocessing", *(f"tests/{each}" for each in PDE_TESTS.split())]
@@ -125,16 +130,18 @@ def compare(name, folder, layouts, extra):
         counts = collections.Counter(
             kind.partition(" ")[0] for rank, _, kind in outcomes if not rank
         )
-        verdict = "ok" if is_same else "DIFFERS"
-        seconds = time.monotonic() - start
+        # A failure is the project's own only if real processes have it too.
+        is_good = is_same and (job.returncode == 0 or layouts[0] == "processes")
+        digest = hashlib.sha256(repr(outcomes).encode()).hexdigest()[:8]
         print(
-            f"{name} {layout}: {verdict}, status {job.returncode}, {dict(counts)}, {seconds:.0f} s"
+            f"{name} {layout}: {'ok' if is_good else 'FAILS'}, status {job.returncode}, "
+            f"{dict(counts)}, digest {digest}, {time.monotonic() - start:.0f} s"
         )
         if not is_same or job.returncode:
-            print(job.stdout[-5000:], job.stderr[-5000:], sep="\n")
+            print(job.stdout[-4000:], job.stderr[-4000:], sep="\n")
             print(*sorted({*outcomes} ^ {*expected[1]})[:20], sep="\n")
         sys.stdout.flush()
-        agree &= is_same and (job.returncode == 0 or layouts[0] == "processes")
+        agree &= is_good
     return agree
 
 
