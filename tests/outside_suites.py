@@ -9,6 +9,7 @@ import collections
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tarfile
@@ -56,7 +57,7 @@ SUITES = {
     ),
     "py-pde": Suite(*PDE, [OUTSIDE / "diffusion.py"]),
     "py-pde-tests": Suite(
-        *PDE, [*PYTEST, "-m", "multiprocessing", *(f"tests/{each}" for each in PDE_TESTS.split())]
+        *PDE, [*PYTEST, "--use_mpi", *(f"tests/{each}" for each in PDE_TESTS.split())]
     ),
     "pympdata": Suite(*MPDATA, [OUTSIDE / "advection.py"]),
     "pympdata-tests": Suite(*MPDATA, [*PYTEST, "tests_mpi"], ("storage",)),
@@ -75,7 +76,7 @@ def fetch(suite, folder):
     def call(*command):
         subprocess.run([*map(str, command)], check=True, env=variables, timeout=1800)
 
-    pip = sys.executable, "-m", "pip", "--quiet"
+    pip = sys.executable, "-m", "pip", "--quiet", "--quiet"
     if "fft" in suite.source and not (folder / "fftw").exists():
         call("micromamba", "create", "-yq", "-p", folder / "fftw", "-c", "conda-forge", "fftw")
     for package in suite.packages.split():
@@ -146,6 +147,7 @@ def compare(name, folder, layouts, extra):
 
 
 def main():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the running job is killed
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the projects are kept")
     parser.add_argument("suites", nargs="*", metavar="suite", help=", ".join(SUITES))

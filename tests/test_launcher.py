@@ -53,8 +53,8 @@ def test_shared_compilation_and_the_choice_of_packages():
     code = """if True:
         import halo, mesher, plain, numba_mpi
         from solver import kernels
-        plain.USERS.append(kernels.same(1))
-        (compiled,) = kernels.same.overloads.values()
+        plain.USERS.append(kernels.apply(kernels.same, kernels.State(1)))
+        (compiled,) = kernels.apply.overloads.values()
         addresses = [id(halo), id(mesher), id(plain), id(compiled.library)]
         print([len(set(each)) for each in zip(*comm.allgather(addresses))], numba_mpi.size())
     """

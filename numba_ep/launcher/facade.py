@@ -30,6 +30,25 @@ def _is_thread_main() -> bool:
     return bool(rank and rank.program and rank.program.thread is threading.current_thread())
 
 
+#: The functions of each data representation, by its name and then by the rank that gave them.
+_datareps: dict[str, dict[Any, tuple[Any, ...]]] = {}
+_registering = threading.Lock()
+
+
+def _register_datarep(datarep: str, read_fn: Any, write_fn: Any, extent_fn: Any) -> None:
+    """Register a data representation. The library takes a name once in a process."""
+    rank, own = current_rank(), (read_fn, write_fn, extent_fn)
+
+    def call(index: int, *args: Any) -> Any:
+        return _datareps[datarep].get(current_rank(), own)[index](*args)
+
+    with _registering:
+        if datarep not in _datareps or rank in _datareps[datarep]:
+            relays = (each and functools.partial(call, index) for index, each in enumerate(own))
+            MPI.Register_datarep(datarep, *relays)
+        _datareps.setdefault(datarep, {})[rank] = own
+
+
 @functools.cache
 def interface() -> ModuleType:
     """Return `mpi4py.MPI`. All ranks share it, as its COMM_WORLD is that of whoever uses it."""
@@ -37,7 +56,7 @@ def interface() -> ModuleType:
     for name, value in vars(MPI).items():
         is_kept = name.startswith("__") or name == "Exception"
         setattr(module, name, value if is_kept else getattr(numba_ep, name, value))
-    module.Is_thread_main = _is_thread_main  # type: ignore[attr-defined]
+    vars(module).update(Is_thread_main=_is_thread_main, Register_datarep=_register_datarep)
     return module
 
 

@@ -63,8 +63,7 @@ class Job:
             return self._run_alone()
         shared_compilation.share()
         programs = self._team.run(self._new_program)
-        modules.TABLES[:] = [program.modules for program in programs]
-        settings.separate(modules.install(Choice(private, shared)))
+        settings.separate(modules.install(Choice(private, shared), programs))
         signals = Signals(self._runner, programs)
         atexit.register(modules.hand_to_interpreter)
         if not all(self._team.run(lambda comm: thread_state.unshare_directory())):

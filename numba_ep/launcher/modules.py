@@ -15,7 +15,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
 from typing import Any
@@ -23,6 +23,7 @@ from typing import Any
 from numba_ep.launch.identity import current_rank
 from numba_ep.launcher.choice import Choice
 from numba_ep.launcher.facade import is_ours, top_of
+from numba_ep.launcher.program import Program
 
 _bootstrap: Any = importlib._bootstrap  # type: ignore[attr-defined]
 _INTERPRETERS = sys.modules
@@ -133,7 +134,18 @@ def _importing(for_all: bool) -> Iterator[None]:
         importing.for_all = outer
 
 
-def install(choice: Choice) -> Modules:
+@contextlib.contextmanager
+def _extending_paths(programs: Sequence[Program]) -> Iterator[None]:
+    """Give every rank the folders that a shared module adds to the importing rank's `sys.path`."""
+    before = list(sys.path)
+    yield
+    for place, entry in enumerate(sys.path if sys.path != before else ()):
+        for path in (vars(sys)["path"], *(program.path for program in programs)):
+            if entry not in before and entry not in path:
+                path.insert(place if place < len(before) else len(path), entry)
+
+
+def install(choice: Choice, programs: Sequence[Program]) -> Modules:
     """Have each rank import its own copies, and return what `sys.modules` must be from now on."""
     plain_import, modules = builtins.__import__, Modules(choice)
     get_lock, find_and_load = _bootstrap._get_module_lock, _bootstrap._find_and_load
@@ -164,8 +176,11 @@ def install(choice: Choice) -> Modules:
         table = modules._table(name)
         return get_lock(name if table is _INTERPRETERS else f"{name} of {id(table)}")
 
-    def load_extension_once(spec: Any) -> Any:
-        if not isinstance(spec.loader, ExtensionFileLoader) or not is_own(spec.name):
+    def load_once(spec: Any) -> Any:
+        if not is_own(spec.name):
+            with _extending_paths(programs):
+                return load(spec)
+        if not isinstance(spec.loader, ExtensionFileLoader):
             return load(spec)
         with _bootstrap._ModuleLockManager(f"the extension {spec.name}"):
             if spec.name not in extensions:
@@ -173,9 +188,10 @@ def install(choice: Choice) -> Modules:
         modules[spec.name] = extensions[spec.name]
         return extensions[spec.name]
 
+    TABLES[:] = [program.modules for program in programs]
     builtins.__import__ = __import__
     _bootstrap._find_and_load, _bootstrap._get_module_lock = find_and_load_own, get_own_lock
-    _bootstrap._load_unlocked = load_extension_once
+    _bootstrap._load_unlocked = load_once
     _INTERPRETERS["__main__"] = StandIn("__main__")
     os.register_at_fork(after_in_child=_keep_own_table)
     return modules

@@ -114,6 +114,7 @@ class Program:
             "mpi4py.rc": self.package.rc,
         }  # fmt: skip
         self.settings: dict[Any, Any] = {}
+        self.path = list(sys.path)
         tag = f"[{comm.rank}] " if tags else ""
         self.streams = {
             "stdin": open(os.devnull) if comm.rank else sys.__stdin__,

@@ -1,15 +1,18 @@
 """Each rank's own share of what the standard library keeps for the whole process.
 
-That is `sys`'s streams and arguments, the configuration of `logging` and `warnings`, and the exit
-hooks. What a shared module sets while it is imported is the process's, since it is imported once.
+That is `sys`'s streams, arguments and path, `print`, the configuration of `logging`, `warnings` and
+`multiprocessing`, and the exit hooks. What a shared module sets while it is imported is the
+process's, since it is imported once.
 """
 
 from __future__ import annotations
 
 import atexit
+import builtins
 import copy
 import functools
 import logging
+import multiprocessing.context
 import sys
 import threading
 import types
@@ -94,11 +97,52 @@ def _extend(module: ModuleType, **members: Any) -> None:
     module.__class__ = _AnyModule("module", (ModuleType,), members)
 
 
+def _get_path(module: ModuleType) -> Any:
+    rank = current_rank()  # whose path also finds the modules that all share
+    return rank.program.path if rank and rank.program else vars(module)["path"]
+
+
+def _set_path(module: ModuleType, path: Any) -> None:
+    rank = current_rank()
+    vars(rank.program if rank and rank.program else module)["path"] = path
+
+
 def _separate_sys(modules: Modules) -> None:
     for name in STREAMS:
         setattr(sys, name, _Stream(name))
     names = *STREAMS, *(f"__{name}__" for name in STREAMS), "argv", "excepthook"
-    _extend(sys, modules=property(lambda _: modules), **{name: _PerRank(name) for name in names})
+    members = {name: _PerRank(name) for name in (*names, "path_importer_cache")}
+    _extend(
+        sys, modules=property(lambda _: modules), path=property(_get_path, _set_path), **members
+    )
+
+
+def _separate_print() -> None:
+    """Programs replace `builtins.print` to silence some ranks, or to have it show the rank."""
+    plain, inside = print, threading.local()
+
+    def get(module: ModuleType) -> Any:
+        program = _program()
+        return (program.settings if program else {}).get(plain, shared[0])
+
+    def relay(*args: Any, **keywords: Any) -> Any:
+        if vars(inside):  # the replacement has taken this for the original
+            return plain(*args, **keywords)
+        try:
+            inside.is_printing = True
+            return get(builtins)(*args, **keywords)
+        finally:
+            vars(inside).clear()
+
+    def replace(module: ModuleType, function: Any) -> None:
+        if program := _program():
+            program.settings[plain] = function
+        else:
+            shared[0] = function
+        vars(module)["print"] = relay
+
+    shared = [plain]
+    _extend(builtins, print=property(get, replace))
 
 
 def _separate_logging() -> None:
@@ -163,6 +207,8 @@ def _for_own_modules(shared: Callable[..., Any], method: str) -> Callable[..., A
 def separate(modules: Modules) -> None:
     """Make all of these each rank's own."""
     _separate_sys(modules)
+    _separate_print()
+    multiprocessing.context.DefaultContext._actual_context = _PerRank("_actual_context")  # type: ignore[attr-defined]
     _separate_logging()
     _separate_warnings()
     atexit.register = _for_own_modules(atexit.register, "at_exit")

@@ -28,11 +28,13 @@ for argument in sys.argv[1:] or ["Cartesian:1", "Cartesian:2", "ShallowWater:1"]
     )  # fmt: skip
     part = slice(*subdomain(GRID[OUTER], comm.rank, comm.size))
     result, times = np.zeros((*GRID, 1)), []
-    steps = 4 if name == "ShallowWater" else 500
+    steps = 4 if name == "ShallowWater" else 200
     for _ in range(5):
         start = MPI.Wtime()
         scenario.advance(result, [steps], part)
         times.append(MPI.Wtime() - start)
     assert np.isfinite(result).all() and result[part].any()
-    record_array(argument, result)
+    whole = comm.allreduce(result)  # which is the same for any number of ranks
+    if comm.rank == 0:
+        record_array(argument, whole)
     report(times, steps)

@@ -26,6 +26,10 @@ def report(times, steps):
         print(json.dumps({"step": step, "stepping": step * steps * len(times), "MiB": memory}))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cov", help="py-pde's tests ask for this option of pytest-cov's")
+
+
 def pytest_runtest_logreport(report):
     if report.when == "call" or not report.passed:
         record(report.nodeid, report.outcome)

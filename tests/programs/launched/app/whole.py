@@ -2,11 +2,14 @@
 
 import argparse
 import atexit
+import builtins
 import contextlib
 import dataclasses
+import functools
 import importlib
 import io
 import logging
+import multiprocessing
 import os
 import random
 import signal
@@ -57,6 +60,10 @@ def imports():
     if rank == 1:
         importlib.reload(late)
     show(kernels.frozen(), kernels.by_overload(), kernels.same(1))
+    show(kernels.standard_name(), kernels.passes_module(), kernels.computed())
+    state = kernels.State(1)
+    show([kernels.apply(each, state) for each in (kernels.same, kernels.plus_rank)])
+    show(type(kernels.echo(state)) is kernels.State)
     kernels.note()
     with contextlib.suppress(kernels.Diverged):
         kernels.diverge()
@@ -120,11 +127,22 @@ def settings():
         show("warned")
     warnings.resetwarnings()
     logging.disable()
+    multiprocessing.set_start_method("spawn" if rank % 2 else "fork")
+    if rank:
+        builtins.print = functools.partial(print, "from", rank)
+    comm.Barrier()
+    print(multiprocessing.get_start_method(), file=(caught := io.StringIO()))
+    show(caught.getvalue().strip())
     home = os.getcwd()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         comm.Barrier()
         show(os.path.samefile(".", folder))
+        with open("case.py", "w") as case:
+            case.write(f"NUMBER = {rank}")
+        sys.path.insert(0, folder if rank % 2 else ".")
+        comm.Barrier()
+        show(importlib.import_module("case").NUMBER)
         os.chdir(home)
 
 

@@ -1,9 +1,12 @@
+import wave
+from typing import NamedTuple
+
 import numpy as np
 from mpi4py import MPI
 from numba import njit, objmode
 from numba.extending import overload
 
-from . import left
+from . import lazy, left
 
 RANK = MPI.COMM_WORLD.rank
 ROW = np.full(3, RANK % 2)
@@ -14,6 +17,10 @@ cached = njit(cache=MPI.Comm.__module__.startswith("numba_ep"))
 
 class Diverged(Exception):
     pass
+
+
+class State(NamedTuple):
+    value: int
 
 
 def hidden():
@@ -44,6 +51,41 @@ def by_overload():
 @njit
 def same(x):
     return x + 1
+
+
+@njit
+def rank_of(module):
+    return module.RANK
+
+
+@cached
+def standard_name():
+    return wave.RANK
+
+
+@njit
+def passes_module():
+    return rank_of(left)
+
+
+@njit
+def computed():
+    return lazy.RANK
+
+
+@njit
+def apply(function, state):
+    return function(state.value)
+
+
+@njit
+def plus_rank(x):
+    return x + RANK
+
+
+@cached
+def echo(state):
+    return state
 
 
 @njit
