@@ -71,7 +71,7 @@ def _count_one(ranks: RankMap, rank: int, name: str, nbytes: int) -> Count:
     call = calls.Call(memory.ctypes.data)
     call.group, call.rank = ranks, rank
     _describe(call, name, nbytes)
-    plan = schedule.Schedule(schedule_for(call, False))
+    plan = schedule.Schedule(schedule_for(call))
     width = schedule.Step.SIZE // 8
     steps = _words(0, plan.steps.address, plan.length * width).reshape(-1, width).copy()
     size_column = (plan.steps.source.address - plan.steps.address) // 8 + 1

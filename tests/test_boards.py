@@ -1,11 +1,15 @@
 """Collectives on one machine: many ranks, many communicators, and ranks that disagree."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import numba_ep as ep
+from numba_ep.engine.comms import find_comm
+from numba_ep.engine.streaming import copy_for_others
+from numba_ep.state.comms import Comm
 
 PATIENCE = 60
 
@@ -106,6 +110,41 @@ ROOTS = r"Bcast on rank \d+: rank \d+ has root \d+ where this one has root \d+"
 def test_ranks_that_run_ahead_and_disagree_are_both_named(work, text, size):
     with pytest.raises(ep.Exception, match=text):
         ep.run(lambda comm: work(comm, np.zeros(1)), endpoints=size, timeout=PATIENCE)
+
+
+def test_a_rank_that_is_far_ahead_in_nonblocking_calls_is_still_compared():
+    def work(comm):
+        a = np.zeros((300, 1))
+        if comm.rank:
+            comm.recv()
+        ops = [ep.MIN] * 299 + [ep.MAX if comm.rank else ep.MIN]
+        requests = [comm.Iallreduce(ep.IN_PLACE, row, op) for row, op in zip(a, ops, strict=True)]
+        if not comm.rank:
+            comm.send(None, 1)
+        ep.Request.Waitall(requests)
+
+    with pytest.raises(ep.Exception, match="rank 0 reduces with MIN where this one does with MAX"):
+        ep.run(work, endpoints=2, timeout=PATIENCE)
+
+
+def test_threads_may_take_turns_with_a_communicator():
+    def work(comm):
+        with ThreadPoolExecutor(1) as other:
+            for _ in range(20):
+                assert comm.allreduce(1) == other.submit(comm.allreduce, 1).result() == 2
+
+    ep.run(work, endpoints=2, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("nbytes", [4096, 4099, 16383])
+def test_a_piece_arrives_whole_in_either_way_of_copying(nbytes):
+    source = np.random.default_rng(0).integers(1, 256, nbytes + 64, np.uint8)
+    with ep.create_endpoints(1) as team:
+        endpoint = Comm(find_comm(team[0]._word)).endpoint
+        for shift in range(130):  # some of which are trials of both ways
+            endpoint.streams, target = shift % 3, np.zeros(nbytes + 130, np.uint8)
+            copy_for_others(endpoint, target[shift:].ctypes.data, source[3:].ctypes.data, nbytes)
+            assert (target == np.pad(source[3 : 3 + nbytes], (shift, 130 - shift))).all()
 
 
 @pytest.mark.parametrize("size", [2, 19])

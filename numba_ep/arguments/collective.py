@@ -29,7 +29,6 @@ WITHIN = 1 << 13
 #: In the `form` of terms on a board: the rank waits for all others at this meeting.
 WAITS_FOR_ALL = 1 << 14
 _OPTIONS = (1 << CALL_OPTION_BITS) - 1
-PACKED_BYTES = 16
 
 FORMATS["collective"] = lambda name: call_name((name & 0xFFFFFFFF) << CALL_OPTION_BITS)
 _OTHER_CALL = problem(
@@ -214,22 +213,6 @@ def hash_of_terms(terms: Terms) -> int:
     mixed = _identity(terms) * 0x1E3779B97F4A7C15
     mixed += ((terms.root << 16) ^ (terms.op << 8) ^ terms.element) * 0x3F58476D1CE4E5B9
     return mixed + terms.nbytes * 0x14D049BB133111EB
-
-
-@native(inline=True)
-def pack_terms(words: Int64s, terms: Terms) -> None:
-    """Put terms into `PACKED_BYTES`, but for the signature, which each message carries anyway."""
-    form = terms.form & ~WAITS_FOR_ALL
-    words[0] = (terms.name << 32) | (terms.root & 0xFFFFFFFF)
-    words[1] = (terms.nbytes << 18) | ((form >> KIND_SHIFT) << 12) | (terms.op << 7) | terms.element
-
-
-@native
-def unpack_terms(terms: Terms, words: Int64s) -> None:
-    """The reverse of `pack_terms`."""
-    terms.name, terms.root = words[0] >> 32, words[0]
-    terms.nbytes, terms.form = words[1] >> 18, ((words[1] >> 12) & 63) << KIND_SHIFT
-    terms.op, terms.element = (words[1] >> 7) & 31, words[1] & 127
 
 
 @native

@@ -43,7 +43,7 @@ from numba_ep.jit.records import Atomic, Record
 from numba_ep.state.comms import Comm
 
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
-#: A rank that runs ahead asks for the line of the seat this far on, so that it never stalls.
+#: A rank asks for the line of the seat this far on, so that it never stalls.
 _PREFETCHED = 6
 
 
@@ -76,8 +76,11 @@ def begin_meeting(meeting: Meeting, comm: Comm, terms: Terms, nbytes: int, for_a
     turn = own.turn
     used = own.used
     if nbytes > SEAT_BYTES:
-        meeting.data = own.rooms + 2 * turn * own.limit + used
+        meeting.data = own.rooms + 2 * (turn & 1) * own.limit + used
         meeting.data_pitch = own.pitch
+        if comm.size == 2 and turn & 2:  # each writes the lines that it has read, and so has
+            meeting.data += own.pitch
+            meeting.data_pitch = -own.pitch
         used += (nbytes + 63) & -64
     meeting.is_full = for_all or own.ahead == MOST_AHEAD - 1 or used > own.limit
     if not meeting.is_full:
@@ -86,11 +89,11 @@ def begin_meeting(meeting: Meeting, comm: Comm, terms: Terms, nbytes: int, for_a
         own.used = used
         return
     terms.form |= WAITS_FOR_ALL
-    own.turn = turn ^ 1
+    own.turn = turn + 1
     own.ahead = own.used = 0
     if comm.size == 2:
         # With both flags in one line, that changes hands once for each meeting instead of twice.
-        pair = Board(own.board).pair[2 * turn]
+        pair = Board(own.board).pair[2 * (turn & 1)]
         if nbytes <= FLAG_BYTES:
             meeting.flags = pair.address
             meeting.data = pair.data.address
@@ -160,8 +163,8 @@ def post(meeting: Meeting) -> None:
             wake_rank(comm, leader)
         else:
             wake_all(comm)
+    prefetch_to_write(seat_of(comm, me, own.meetings + _PREFETCHED).address)
     if not meeting.is_full:
-        prefetch_to_write(seat_of(comm, me, own.meetings + _PREFETCHED).address)
         return
     rank = 0
     while rank < comm.size:

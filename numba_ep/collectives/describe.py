@@ -32,6 +32,7 @@ from numba_ep.arguments.collective import (
 from numba_ep.arguments.user_ops import UNLIKE, set_reduction
 from numba_ep.buffers.buffer import (
     ABSENT,
+    AT_BOTTOM,
     IN_PLACE,
     IS_NONE,
     SPECIFIED,
@@ -49,7 +50,7 @@ from numba_ep.buffers.spans import Span, set_part
 from numba_ep.buffers.typed_blocks import check_typed_blocks, typed_block
 from numba_ep.errors import NO_TOPOLOGY, BadValue, fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.records import Int64s
+from numba_ep.jit.records import NULL, Int64s
 from numba_ep.libmpi import PROC_NULL
 from numba_ep.state.comms import Comm
 
@@ -121,9 +122,16 @@ def _typed_blocks(
     _adopt(side, buffer, 0, 0)
     side.table = table
     side.parts = Span(table.address + 16 * blocks)
+    needs_parts = comm.is_passthrough | buffer.layout.address | (buffer.flags & AT_BOTTOM)
     for i in range(blocks):
-        typed_block(comm, buffer, i, side.parts[i])
-        table[2 * i], table[2 * i + 1] = 0, side.parts[i].nbytes
+        part = side.parts[i]
+        typed_block(comm, buffer, i, part)
+        table[2 * i], table[2 * i + 1] = 0, part.nbytes
+        needs_parts |= part.layout.address | part.signature
+    if not needs_parts:  # it is a `v` form after all, whose schedule can be kept
+        for i in range(blocks):
+            table[2 * i] = side.parts[i].data - side.data
+        side.parts = NULL
 
 
 @native

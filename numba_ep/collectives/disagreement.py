@@ -76,8 +76,11 @@ def await_late(comm: Comm, flag: Atomic, rank: int, word: int) -> int:
     board = Board(comm.collectives.board)
     seat = seat_of(comm, rank, comm.collectives.meetings)
     waiter = stack(Waiter)
-    fetch_add(board.sleepers, 1)  # an exception ends the team, so it need not be undone
+    is_drowsy = False
     while True:
+        if not is_drowsy and load_relaxed(comm.endpoint.inbox.asleep):  # the next pause may sleep
+            fetch_add(board.sleepers, 1)  # an exception ends the team, so it need not be undone
+            is_drowsy = True
         found = load_acquire(flag)  # these two pair with the stores in `board.post`
         if not (found ^ word) & STAMP_MASK:
             break
@@ -88,7 +91,8 @@ def await_late(comm: Comm, flag: Atomic, rank: int, word: int) -> int:
             fail_team(comm.team, load_relaxed(board.broken) - 1)
             raise_failure(comm.team, comm)
         pause(waiter, comm.endpoint, comm)
-    fetch_add(board.sleepers, -1)
+    if is_drowsy:
+        fetch_add(board.sleepers, -1)
     return found
 
 

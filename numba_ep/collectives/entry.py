@@ -13,20 +13,17 @@ from numba_ep.arguments.collective import (
     REDUCE_SCATTER,
     VECTOR,
     Call,
-    Terms,
-    begin_terms,
     kind_of,
     part_of_call,
 )
 from numba_ep.buffers.buffer import Buffer, Words, narrow, set_buffer, set_bytes
-from numba_ep.collectives.board import meet
 from numba_ep.collectives.describe import begin_call, describe, is_in_place, table_words
-from numba_ep.collectives.disagreement import break_board
-from numba_ep.collectives.plain import run_plainly
+from numba_ep.collectives.ownership import begin_use, end_use
+from numba_ep.collectives.plain import plain_way
 from numba_ep.collectives.routes import route
 from numba_ep.engine.comms import blank_comm, enter
-from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import exchange, items_from, stack, store_release, uninitialised
+from numba_ep.jit.native import Outcome, attempt, call_native, function_address, native
+from numba_ep.jit.primitives import items_from, stack, uninitialised
 from numba_ep.jit.records import NULL, Inline, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.elements import INT64
@@ -36,7 +33,6 @@ from numba_ep.state import roles
 from numba_ep.state.collectives import NO_BOARD
 from numba_ep.state.comms import Comm, RankMap
 from numba_ep.state.requests import HELD
-from numba_ep.supervision.failure import check_team, raise_shared_use
 
 _ROOM_WORDS = 128
 _LIBRARY_CALLS = {
@@ -60,32 +56,13 @@ class _Room(Record):
 
 
 @native(inline=True)
-def _begin_use(comm: Comm) -> None:
-    """Keep other threads out of a communicator's collectives, as siblings trust what it shows."""
-    check_team(comm.team, comm)  # a rank that runs ahead has no wait in which to notice
-    if exchange(comm.collectives.in_use, 1):  # acquires what `_end_use` released
-        raise_shared_use(comm.endpoint, comm)
-
-
-@native(inline=True)
-def _end_use(comm: Comm, succeeded: bool, outcome: Outcome) -> int:
-    """Let the next collective begin. Return what this one gave, or raise what it raised."""
-    if not succeeded and comm.collectives.midway:
-        break_board(comm)
-    store_release(comm.collectives.in_use, 0)
-    if not succeeded:
-        rethrow(outcome)
-    return outcome.result
-
-
-@native(inline=True)
 def perform(call: Call, comm: Comm, op: int) -> int:
     """Do a call that has been described. Return its request, or 0 if it is blocking."""
     if comm.is_passthrough:
         return pass_collective(call, comm, op)
     outcome = uninitialised(Outcome)
-    _begin_use(comm)
-    return _end_use(comm, attempt(outcome, function_address(route), call, comm), outcome)
+    begin_use(comm)
+    return end_use(comm, attempt(outcome, function_address(route), call, comm), outcome)
 
 
 @native
@@ -101,28 +78,20 @@ def start_collective(
     return perform(call, comm, op)
 
 
-@native
-def _try_plainly(
-    comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int
-) -> int:
-    if kind_of(number) != BARRIER:
-        return run_plainly(comm, number, sent, received, root, op)
-    terms = stack(Terms)
-    begin_terms(terms, number)
-    meet(comm, terms)
-    return True
-
-
 @native(inline=True)
 def _with_equal_counts(
     comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int
 ) -> int:
-    if comm.collectives.seats and not number & HELD:
+    is_passing = comm.is_passthrough and not comm.is_inter
+    may_be_plain = (comm.collectives.seats or is_passing) and not number & HELD
+    way = plain_way(kind_of(number)) if may_be_plain else 0
+    if way and is_passing:
+        if call_native(way, comm, number, sent, received, root, op):
+            return 0
+    elif way:
         outcome = uninitialised(Outcome)
-        _begin_use(comm)
-        function = function_address(_try_plainly)
-        succeeded = attempt(outcome, function, comm, number, sent, received, root, op)
-        if _end_use(comm, succeeded, outcome):
+        begin_use(comm)
+        if end_use(comm, attempt(outcome, way, comm, number, sent, received, root, op), outcome):
             return 0
     return start_collective(comm, number, sent, received, root, op, NULL, NULL)
 

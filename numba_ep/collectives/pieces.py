@@ -25,6 +25,7 @@ from numba_ep.arguments.collective import (
 from numba_ep.buffers.spans import Span, pack, set_span, unpack
 from numba_ep.collectives.board import Meeting, begin_meeting, post, shown_by
 from numba_ep.collectives.small import Piece, move_piece, operands_for, reduce_piece
+from numba_ep.engine.streaming import pack_for_others
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack, uninitialised
 from numba_ep.jit.records import OWN_LINE, Inline, Int8s, Record
@@ -85,7 +86,7 @@ def _reduce_own_block(call: Call, comm: Comm, blocks: Side, piece: Piece, out: i
         if rank != me:
             slot = shown_by(meeting, me) + slot_of(rank, me) * piece.nbytes
             start = block_offset(blocks, rank) + piece.offset
-            pack(slot, blocks, start, _length(blocks, rank, piece))
+            pack_for_others(comm.endpoint, slot, blocks, start, _length(blocks, rank, piece))
     post(meeting)
     nbytes = _length(blocks, me, piece)
     start = block_offset(blocks, me) + piece.offset

@@ -11,7 +11,6 @@ from numba_ep.arguments.collective import (
     EXSCAN,
     GATHER,
     NEIGHBOR_ALLGATHER,
-    PACKED_BYTES,
     REDUCE,
     REDUCE_SCATTER,
     SCAN,
@@ -20,18 +19,10 @@ from numba_ep.arguments.collective import (
     Side,
     block_offset,
     block_size,
-    pack_terms,
     span_of,
 )
 from numba_ep.buffers.spans import set_part
 from numba_ep.collectives import library, transposes
-from numba_ep.collectives.algorithms import (
-    LOCAL,
-    Circle,
-    peer_at,
-    rank_at,
-    set_circle,
-)
 from numba_ep.collectives.bundles import SMALL_BYTES, exchange_blocks, pass_block
 from numba_ep.collectives.levels import (
     FEW_RANKS,
@@ -46,9 +37,7 @@ from numba_ep.collectives.levels import (
     plan_scatter_total,
 )
 from numba_ep.collectives.schedule import (
-    CHECK_TERMS,
     Schedule,
-    add_step,
     copy,
     memory,
     receive,
@@ -154,22 +143,6 @@ def _between_groups(schedule: Schedule, call: Call) -> None:
         plan_scatter_total(schedule, call, theirs)
     elif kind != REDUCE:
         plan_broadcast(schedule, call, theirs, 0)
-
-
-@native
-def plan_check(schedule: Schedule, call: Call) -> None:
-    """Plan a comparison of terms with a rank of the process, beside the first round."""
-    local = stack(Circle)
-    set_circle(local, schedule, call.group, LOCAL, call.rank, 0)
-    if local.size == 1:
-        return
-    both = temporary(schedule, 2 * PACKED_BYTES)
-    both.signature = 0
-    pack_terms(Int64s(both.data), call.terms)
-    send(schedule, peer_at(local, local.me + 1), both, 0, PACKED_BYTES)
-    step = add_step(schedule, CHECK_TERMS, peer_at(local, local.me - 1))
-    set_part(step.target, both, PACKED_BYTES, PACKED_BYTES)
-    step.source.data = rank_at(local, local.me - 1)
 
 
 @native

@@ -5,7 +5,7 @@ A schedule has two users at most: the communicator that keeps it, and the reques
 
 from __future__ import annotations
 
-from numba_ep.arguments.collective import TYPED, Call, Side, blocks_in
+from numba_ep.arguments.collective import Call, Side, blocks_in
 from numba_ep.buffers.buffer import DERIVED
 from numba_ep.collectives.schedule import REDUCE, Schedule, free_schedule, memory
 from numba_ep.jit.native import native
@@ -37,12 +37,13 @@ def release_kept_schedules(comm: Comm) -> None:
 @native(inline=True)
 def _is_one_run(side: Side) -> bool:
     """Tell whether all that a side touches is its `nbytes` from `data` on."""
-    return not side.buffer or not (side.layout.address | (side.buffer.flags & DERIVED))
+    has_gaps = side.layout.address | side.parts.address
+    return not side.buffer or not (has_gaps | (side.buffer.flags & DERIVED))
 
 
 @native(inline=True)
 def _is_plain(call: Call) -> bool:
-    usual = not call.number & (PERSISTENT | TYPED)
+    usual = not call.number & PERSISTENT
     return usual and _is_one_run(call.send) and _is_one_run(call.receive)
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from numba_ep.arguments.collective import (
     NEIGHBOR_ALLGATHER,
-    TYPED,
     Call,
     blocks_in,
     reduces,
 )
 from numba_ep.buffers.spans import Span, hold, set_part
 from numba_ep.collectives.leaders import take_ticket
+from numba_ep.collectives.ledger import enter_terms
 from numba_ep.collectives.library import suits_library
-from numba_ep.collectives.planning import plan, plan_check
+from numba_ep.collectives.planning import plan
 from numba_ep.collectives.reuse import keep_schedule, kept_schedule, release_schedule
 from numba_ep.collectives.schedule import (
     Schedule,
@@ -108,28 +108,26 @@ def _equip(schedule: Schedule, call: Call) -> None:
     set_part(schedule.received, call.receive, 0, 0)
     if same_layout:  # so that planning sees what is in place
         call.send.layout = call.receive.layout
-    if call.number & TYPED:
+    if call.send.parts or call.receive.parts:
         _hold_parts(schedule, call)
     if schedule.reduction.owner:
         add_reference(schedule.reduction.owner)
 
 
 @native
-def schedule_for(call: Call, checks: bool) -> Schedule:
-    """Return one rank's schedule. With `checks`, it also compares terms within the process."""
+def schedule_for(call: Call) -> Schedule:
+    """Return one rank's schedule."""
     schedule = new_schedule()
     schedule.group = hold_rank_map(call.group)
     schedule.spans_machines = call.spans_machines
     schedule.signature = max(call.send.signature, call.receive.signature)
     _equip(schedule, call)
-    if checks and call.kind < NEIGHBOR_ALLGATHER:
-        plan_check(schedule, call)
     plan(schedule, call)
     return schedule
 
 
 @native(inline=True)
-def _launch(schedule: Schedule, comm: Comm, number: int) -> int:
+def _launch(schedule: Schedule, comm: Comm, number: int) -> Request:
     schedule.context = comm.id + 1
     endpoint = comm.endpoint
     acquire(endpoint, comm)
@@ -140,24 +138,28 @@ def _launch(schedule: Schedule, comm: Comm, number: int) -> int:
     else:
         start_compound(request)
     unlock(endpoint.lock)
-    return request.word if number & HELD else finish(request, comm, 0)
+    return request
 
 
 @native(lazy=True)
 def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     """Do a call by its schedule. Return its request, or 0 if it is blocking.
 
-    On one communicator, calls of one shape must all give the same `checks`.
+    With `checks`, the ranks of a process compare their terms.
     """
     own = comm.collectives
+    checks &= call.kind < NEIGHBOR_ALLGATHER
     schedule = kept_schedule(call, comm)
     if schedule:
         _equip(schedule, call)
     else:
+        if checks:  # before any message can give another rank a vaguer error
+            enter_terms(comm, call.terms)
+            checks = False
         call.spans_machines = comm.endpoint.team.lane_count
         call.uses_library = own.has_library and suits_library(call)
         call.leaders = own.leaders
-        schedule = schedule_for(call, checks)
+        schedule = schedule_for(call)
         keep_schedule(schedule, call, comm)
     if schedule.library:
         take_ticket(schedule.library)
@@ -167,7 +169,10 @@ def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     else:
         own.sequence += 1
         schedule.tag = own.sequence & _NUMBER_MASK
-    return _launch(schedule, comm, call.number)
+    request = _launch(schedule, comm, call.number)
+    if checks:  # while the first messages are on their way
+        enter_terms(comm, call.terms)
+    return request.word if call.number & HELD else finish(request, comm, 0)
 
 
 @native(lazy=True)
@@ -175,4 +180,4 @@ def run_pairwise(schedule: Schedule, comm: Comm) -> None:
     """Run sends and receives in which only some ranks take part, within a blocking call."""
     wait(schedule)
     schedule.tag = _PAIRWISE_TAG
-    _launch(schedule, comm, 0)
+    finish(_launch(schedule, comm, 0), comm, 0)

@@ -19,11 +19,11 @@ from numba_ep.kernels.operations import Reduction
 from numba_ep.state.comms import RankMap
 from numba_ep.state.rankmaps import release_rank_map
 
-SEND, RECEIVE, WAIT, COPY, REDUCE, CHECK_TERMS = range(6)
+SEND, RECEIVE, WAIT, COPY, REDUCE = range(5)
 # The steps of `bundles`.
-SEND_LETTER, RECEIVE_LETTER, REGROUP, OPEN_RECORD = range(6, 10)
+SEND_LETTER, RECEIVE_LETTER, REGROUP, OPEN_RECORD = range(5, 9)
 # Those of `library` and `transposes`.
-CHECK_LEADER, LIBRARY, OPEN_LETTER = range(10, 13)
+CHECK_LEADER, LIBRARY, OPEN_LETTER = range(9, 12)
 _FIRST_STEPS = 12
 _ARENA_BYTES = 768
 

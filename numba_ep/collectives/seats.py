@@ -1,7 +1,7 @@
 """The memory of a board, on which the ranks of a communicator meet if they share a machine.
 
 Each rank has a ring of *seats*, one cache line for each meeting, and a *room* for data that does
-not fit in a seat. Only their owner writes them. A board for several processes is a System V
+not fit in a seat. Only one rank writes each at a time. A board for several processes is a System V
 segment: it has no name to leave behind, takes nothing from /dev/shm, and goes with its last user.
 """
 

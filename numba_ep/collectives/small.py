@@ -27,6 +27,7 @@ from numba_ep.collectives.board import (
     post,
     shown_by,
 )
+from numba_ep.engine.streaming import pack_for_others
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Record
@@ -75,9 +76,10 @@ def move_piece(
     if sends and in_blocks:
         for rank in range(comm.size):
             if rank != me:
-                pack(mine + slot_of(rank, me) * nbytes, send, rank * piece.block + start, nbytes)
+                block = mine + slot_of(rank, me) * nbytes
+                pack_for_others(comm.endpoint, block, send, rank * piece.block + start, nbytes)
     elif sends:
-        pack(mine, send, start, nbytes)
+        pack_for_others(comm.endpoint, mine, send, start, nbytes)
     post(meeting)
     if kind == BCAST or kind == SCATTER:
         if me != root:
@@ -123,8 +125,10 @@ def reduce_piece(
     if send.layout or own.group_mask or abs(operand - out) < nbytes:
         operand = mine
     last_to_read = terms.root if kind == REDUCE else comm.size - 1
-    if operand == mine or kind == ALLREDUCE or me != last_to_read:
+    if operand == mine:
         pack(mine, send, offset, nbytes)
+    elif kind == ALLREDUCE or me != last_to_read:
+        pack_for_others(comm.endpoint, mine, send, offset, nbytes)
     if own.group_mask and leader_of(comm, me) == me:  # a leader shows its group's total
         own.midway += 1
         for rank in range(me - 1, first_in_group(comm) - 1, -1):

@@ -7,11 +7,8 @@ from mpi4py import MPI
 from numba_ep.arguments.collective import (
     OTHER_SIZE,
     OTHER_TYPE,
-    PACKED_BYTES,
-    Terms,
     Trouble,
     compare_terms,
-    unpack_terms,
 )
 from numba_ep.buffers.buffer import agree, mismatch
 from numba_ep.buffers.spans import Span, copy_span, set_span, unpack
@@ -20,7 +17,6 @@ from numba_ep.collectives.leaders import start_library_call
 from numba_ep.collectives.library import CERTAIN, TERMS_SIGNATURE, Announcement
 from numba_ep.collectives.schedule import (
     CHECK_LEADER,
-    CHECK_TERMS,
     COPY,
     LIBRARY,
     OPEN_RECORD,
@@ -65,33 +61,11 @@ _TOO_SMALL = problem(
 
 
 @native
-def _abandon_if(check: Request, trouble: Trouble) -> None:
-    if trouble.problem:  # the other ranks cannot know, so the team has to end
-        abandon_call(
-            check.endpoint, check, trouble.problem, trouble.rank, trouble.theirs, trouble.ours
-        )
-
-
-@native
-def _check_terms(check: Request, action: int) -> int:
-    """Compare terms as soon as they have come: if they differ, the round may never end."""
-    theirs = Int64s(check.span.data)
-    ours = Int64s(check.span.data - PACKED_BYTES)
-    if load_relaxed(check.endpoint.team.failed) or (ours[0] == theirs[0] and ours[1] == theirs[1]):
-        return 0
-    trouble = stack(Trouble)
-    our_terms = stack(Terms)
-    their_terms = stack(Terms)
-    unpack_terms(our_terms, ours)
-    unpack_terms(their_terms, theirs)
-    compare_terms(trouble, our_terms, their_terms, check.payload)
-    _abandon_if(check, trouble)
-    return 0
-
-
-@native
 def _check_leader(check: Request, action: int) -> int:
-    """As `_check_terms`. A leader whose call is too small for the library sends data instead."""
+    """Compare terms as soon as they have come: if they differ, the round may never end.
+
+    A leader whose call is too small for the library sends data instead.
+    """
     if load_relaxed(check.endpoint.team.failed):
         return 0
     theirs = Announcement(check.span.data)
@@ -101,16 +75,17 @@ def _check_leader(check: Request, action: int) -> int:
         nbytes = check.envelope.nbytes
         abandon_call(check.endpoint, check, _TOO_SMALL, check.payload, nbytes, ours.nbytes)
     compare_terms(trouble, ours, theirs.terms, check.payload)
-    _abandon_if(check, trouble)
+    if trouble.problem:  # the other ranks cannot know, so the team has to end
+        abandon_call(
+            check.endpoint, check, trouble.problem, trouble.rank, trouble.theirs, trouble.ours
+        )
     return 0
 
 
 @native
 def _receive_terms(request: Request, schedule: Schedule, step: Step) -> None:
     check = new_child(request, RECEIVING, 0)
-    check.driver = function_address(_check_terms)  # which is called as the request is released
-    if step.kind == CHECK_LEADER:
-        check.driver = function_address(_check_leader)
+    check.driver = function_address(_check_leader)  # which is called as the request is released
     check.payload = step.source.data
     address_receive(
         check, schedule.context, encode_match(step.other, schedule.tag), -1, step.target
@@ -186,7 +161,8 @@ def run_steps(request: Request, schedule: Schedule) -> bool:
             send_child(request, step.other, context, match, step.source, 0)
         elif step.kind == RECEIVE:
             match = encode_match(step.other, schedule.tag)
-            patient = not schedule.holds and request.pending == 1 and step[1].kind == WAIT
+            is_last_to_start = step[1].kind == WAIT or step[1].kind == RECEIVE
+            patient = not schedule.holds and request.pending == 1 and is_last_to_start
             spins = endpoint.spins if patient else 0
             if not receive_at_once(endpoint, context, match, -1, target, 0, spins, True):
                 receive_child(request, context, match, -1, target, EXACT)
@@ -200,7 +176,7 @@ def run_steps(request: Request, schedule: Schedule) -> bool:
             return True
         elif step.kind == REDUCE:
             run_reduction(schedule, step)
-        elif step.kind == CHECK_TERMS or step.kind == CHECK_LEADER:
+        elif step.kind == CHECK_LEADER:
             _receive_terms(request, schedule, step)
         elif step.kind == LIBRARY:
             if not _library_step(request, schedule, step.other):

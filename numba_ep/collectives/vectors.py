@@ -52,8 +52,9 @@ class Senders(Record):
     #: The most data that a sender shows, and the bytes of the table before it.
     most: int
     table: int
-    #: The address of rank 0's part of its room.
+    #: The address of rank 0's part of its room, and the distance to the next rank's.
     rooms: int
+    pitch: int
     #: Whether any of them is large.
     has_large: int
 
@@ -77,7 +78,7 @@ def _table_of(senders: Senders, rank: int, total: int) -> Int64s:
     own = senders.comm.collectives
     if senders.table + (total if total <= senders.most else 0) <= SEAT_BYTES:
         return Int64s(seat_of(senders.comm, rank, own.meetings).data.address)
-    return Int64s(senders.rooms + rank * own.pitch)
+    return Int64s(senders.rooms + rank * senders.pitch)
 
 
 @native(inline=True)
@@ -246,7 +247,7 @@ def run_vector(call: Call, comm: Comm) -> None:
         show_call(comm, call)
     meeting = stack(Meeting)
     begin_meeting(meeting, comm, call.terms, senders.table + senders.most, not is_rooted(kind))
-    senders.rooms = meeting.data
+    senders.rooms, senders.pitch = meeting.data, meeting.data_pitch
     if sends:
         _done_flag(comm, me).value = 0
         _show(senders, call.send, total, in_blocks)

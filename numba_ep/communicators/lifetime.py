@@ -13,6 +13,7 @@ from numba_ep import libmpi
 from numba_ep.arguments.groups import drop_all_groups
 from numba_ep.collectives.disagreement import check_past_meetings
 from numba_ep.collectives.leaders import make_leaders, release_leaders
+from numba_ep.collectives.ledger import free_ledger
 from numba_ep.collectives.reuse import release_kept_schedules
 from numba_ep.collectives.routes import is_on_one_machine
 from numba_ep.collectives.seats import free_board
@@ -92,6 +93,7 @@ def drop_comm(comm: Comm) -> None:
         release_rank_map(context.remote)
         release_rank_map(context.both)
         free_board(load_relaxed(context.board))
+        free_ledger(context)
         free(context)
 
 

@@ -76,7 +76,8 @@ def _envelope_at(inbox: Inbox, position: int) -> Envelope:
 
 
 @native(inline=True)
-def _payload_at(inbox: Inbox, position: int, nbytes: int) -> int:
+def payload_at(inbox: Inbox, position: int, nbytes: int) -> int:
+    """Return the address of a position's payload."""
     if nbytes <= BODY_BYTES:
         return _envelope_at(inbox, position).body.address
     line = _first_line(position, _lines(nbytes)) & (INBOX_LINES - 1)
@@ -116,16 +117,22 @@ def copy_header(target: Envelope, header: Envelope) -> None:
 
 
 @native(inline=True)
-def publish(inbox: Inbox, position: int, header: Envelope, data: Span, offset: int) -> None:
-    """Fill a reserved position, with a payload from `offset` in `data`."""
-    nbytes = carried(header)
-    if nbytes:
-        pack(_payload_at(inbox, position, nbytes), data, offset, nbytes)
+def announce(inbox: Inbox, position: int, header: Envelope) -> None:
+    """Hand over a reserved position whose payload is in place."""
     envelope = _envelope_at(inbox, position)
     copy_header(envelope, header)
     store_release(envelope.stamp, _stamp(position))  # pairs with the load in `peek`
     prefetch_to_write(_envelope_at(inbox, position + (_AHEAD << _COUNT_BITS)).address)
     wake(inbox)
+
+
+@native(inline=True)
+def publish(inbox: Inbox, position: int, header: Envelope, data: Span, offset: int) -> None:
+    """Fill a reserved position, with a payload from `offset` in `data`."""
+    nbytes = carried(header)
+    if nbytes:
+        pack(payload_at(inbox, position, nbytes), data, offset, nbytes)
+    announce(inbox, position, header)
 
 
 @native(inline=True)
@@ -149,7 +156,7 @@ def peek(inbox: Inbox) -> Envelope:
 @native(inline=True)
 def payload_of(inbox: Inbox, envelope: Envelope) -> int:
     """Return the address of the payload of the envelope that `peek` gave."""
-    return _payload_at(inbox, load_relaxed(inbox.head), carried(envelope))
+    return payload_at(inbox, load_relaxed(inbox.head), carried(envelope))
 
 
 @native(inline=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from numba_ep.buffers.spans import Span, is_scattered, set_span
 from numba_ep.engine import network
-from numba_ep.engine.inbox import copy_header, put
+from numba_ep.engine.inbox import FULL, announce, copy_header, payload_at, put, reserve
 from numba_ep.engine.network import NO_TAG
 from numba_ep.engine.requests import complete, new_request, push
+from numba_ep.engine.streaming import pack_for_others
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     load_acquire,
@@ -71,8 +72,12 @@ def _send_fragments(request: Request, inbox: Inbox) -> bool:
     size = min(max((request.span.nbytes >> 3) & -LINE, _SMALLEST_FRAGMENT), _LARGEST_FRAGMENT)
     while request.moved < request.span.nbytes:
         header.nbytes = min(request.span.nbytes - request.moved, size)
-        if not put(inbox, header, request.span, request.moved):
+        position = reserve(inbox, header.nbytes)
+        if position == FULL:
             return False
+        payload = payload_at(inbox, position, header.nbytes)
+        pack_for_others(request.endpoint, payload, request.span, request.moved, header.nbytes)
+        announce(inbox, position, header)
         request.moved += header.nbytes
     complete(request)
     return True

@@ -15,6 +15,9 @@ class Collectives(Record):
     """It starts zeroed, and belongs to the thread that has set `in_use`."""
 
     in_use: Atomic
+    #: The thread that may set that without an atomic exchange, and how many have had the right.
+    thread: Atomic
+    handovers: int
     #: The address of the board, or NO_BOARD. It is 0 until the first blocking collective.
     board: int
     #: The addresses of rank 0's seats and of its room, and the distance to the next rank's room.
@@ -28,7 +31,7 @@ class Collectives(Record):
     #: The number of the last meeting, and a hash of the terms of all so far.
     meetings: int
     history: int
-    #: Which half of the room is being filled, and the meetings and the bytes that have gone there.
+    #: The count of full meetings, and the meetings and the bytes of room since the last.
     turn: int
     ahead: int
     used: int
@@ -38,6 +41,9 @@ class Collectives(Record):
     sequence: int
     persistents: int
     idups: int
+    #: The address of this rank's page of the ledger, and the entries there that it has yet to use.
+    page: int
+    entries_left: int
     #: Between machines: whether the library has been asked for communicators, and has given them;
     #: and for the first rank of a process, the address of its `Leaders`.
     has_asked: int

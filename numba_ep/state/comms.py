@@ -46,6 +46,8 @@ class Context(Record):
     both: RankMap
     #: The address of the collectives' board, which it owns, or 0.
     board: Atomic
+    #: That of the oldest page of their ledger, likewise.
+    ledger: Atomic
 
 
 class Neighbours(Record):

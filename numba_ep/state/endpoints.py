@@ -101,6 +101,9 @@ class Endpoint(Record):
     #: For the lazy progress thread: a number that any service changes, and when it last did.
     footprint: int
     served_at: int
+    #: How many pieces it has copied for other cores, and whether past the caches is the quicker.
+    pieces: int
+    streams: int
     routes: Annotated[requests.Queue, Inline(ROUTES)]
     #: The bytes sent over the network on each route since the receiver last answered.
     unanswered: Annotated[Int64s, Inline(ROUTES)]

@@ -1,0 +1,31 @@
+"""Stores that go past the caches, straight to memory."""
+
+from __future__ import annotations
+
+import platform
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from numba_ep.jit.primitives import primitive
+from numba_ep.jit.records import WORD
+
+_LINE = ir.VectorType(WORD, 8).as_pointer()
+
+
+@primitive(types.none)
+def stream_line(context: Any, builder: Any, kinds: Any, target: Any, source: Any) -> None:
+    """`stream_line(target, source)`: copy 64 bytes to an address that is a multiple of 64."""
+    line = builder.load(builder.inttoptr(source, _LINE), align=1)
+    store = builder.store(line, builder.inttoptr(target, _LINE), align=64)
+    store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+
+@primitive(types.none)
+def finish_stores(context: Any, builder: Any, kinds: Any) -> None:
+    """Wait for all earlier stores. On x86, a release alone does not order those that stream."""
+    if platform.machine() == "x86_64":
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "mfence", "~{memory}", [], side_effect=True)
+    else:
+        builder.fence("seq_cst")
