@@ -16,7 +16,7 @@ from numba.extending import overload_method
 __all__ = ["ANY_SOURCE", "ANY_TAG", "COMM_WORLD", "KERNELS", "PROC_NULL", "Request"]
 
 KERNELS = {
-    *("pingpong", "pingpong_used", "pingpong_f32", "pingpong_any", "stream", "ring"),
+    *("pingpong", "pingpong_used", "pingpong_f32", "pingpong_any", "stream", "ring", "exchange"),
     *("barrier", "allreduce", "allreduce_used", "allreduce_f32", "bcast"),
     *("stencil", "cg", "particle_mesh", "memory"),
 }

@@ -99,6 +99,88 @@ static double ring(Row *r, long n) {
                            r->comm, MPI_STATUS_IGNORE));
 }
 
+/* The ping-pongs of messages.py. */
+#define IGNORE MPI_STATUS_IGNORE
+#define MESSAGE r->a, r->count, MPI_DOUBLE, peer, 0, r->comm
+#define SEND MPI_Send(MESSAGE)
+#define RECV MPI_Recv(MESSAGE, IGNORE)
+#define ANY MPI_ANY_SOURCE, MPI_ANY_TAG, r->comm
+#define COUNT MPI_Get_count(&status, MPI_DOUBLE, &count)
+#define PROBED COUNT, MPI_Recv(r->a, count, MPI_DOUBLE, status.MPI_SOURCE, status.MPI_TAG, r->comm, IGNORE)
+#define TRIPS(name, send, ...) \
+  if (IS("pingpong_" name)) return TIME(if (peer) send; __VA_ARGS__; if (!peer) send) / 2
+
+static double spelt_pingpong(Row *r, long n) {
+  int peer = 1 - r->rank, count, done;
+  MPI_Status status;
+  MPI_Request request;
+  MPI_Message message;
+  TRIPS("typed", SEND, RECV);
+  TRIPS("status", SEND, MPI_Recv(r->a, r->count, MPI_DOUBLE, ANY, &status), COUNT);
+  TRIPS("ssend", MPI_Ssend(MESSAGE), RECV);
+  TRIPS("bsend", MPI_Bsend(MESSAGE), RECV);
+  TRIPS("wait", (MPI_Isend(MESSAGE, &request), MPI_Wait(&request, IGNORE)),
+        MPI_Irecv(MESSAGE, &request), MPI_Wait(&request, IGNORE));
+  TRIPS("test", SEND, MPI_Irecv(MESSAGE, &request); do MPI_Test(&request, &done, IGNORE); while (!done));
+  TRIPS("probe", SEND, MPI_Probe(ANY, &status), PROBED);
+  TRIPS("iprobe", SEND, do MPI_Iprobe(ANY, &done, &status); while (!done); PROBED);
+  TRIPS("mprobe", SEND, MPI_Mprobe(peer, 0, r->comm, &message, IGNORE),
+        MPI_Mrecv(r->a, r->count, MPI_DOUBLE, &message, IGNORE));
+  return LACKING;
+}
+
+static double with_attached_buffer(Row *r, long n) {
+  int size = 4 * (r->bytes + MPI_BSEND_OVERHEAD);
+  void *room = malloc(size);
+  MPI_Buffer_attach(room, size);
+  double seconds = spelt_pingpong(r, n);
+  MPI_Buffer_detach(&room, &size);
+  free(room);
+  return seconds;
+}
+
+/* The steps of messages.py. */
+#define BLOCK(array, k) r->array + k * r->count, r->count, MPI_DOUBLE
+#define FOUR(receive, send)                                                                              \
+  receive(BLOCK(b, 0), left, 0, circle, requests), receive(BLOCK(b, 1), right, 1, circle, requests + 1), \
+  send(BLOCK(a, 0), right, 0, circle, requests + 2), send(BLOCK(a, 1), left, 1, circle, requests + 3)
+#define HALO FOUR(MPI_Irecv, MPI_Isend)
+
+static double step(Row *r, long n, MPI_Comm circle) {
+  int left, right, done, indices[4];
+  MPI_Request requests[4];
+  MPI_Status *volatile none = MPI_STATUSES_IGNORE; /* gcc takes MPICH's for too short an array */
+  MPI_Cart_shift(circle, 0, 1, &left, &right);
+  if (IS("halo")) return TIME(HALO; MPI_Waitall(4, requests, none));
+  if (IS("halo_waitany")) return TIME(HALO; for (int k = 0; k < 4; k++) MPI_Waitany(4, requests, indices, IGNORE));
+  if (IS("halo_waitsome"))
+    return TIME(HALO; do MPI_Waitsome(4, requests, &done, indices, none); while (done != MPI_UNDEFINED));
+  if (IS("halo_testall")) return TIME(HALO; do MPI_Testall(4, requests, &done, none); while (!done));
+  if (IS("halo_sendrecv"))
+    return TIME(MPI_Sendrecv(BLOCK(a, 0), right, 0, BLOCK(b, 0), left, MPI_ANY_TAG, circle, IGNORE);
+                MPI_Sendrecv(BLOCK(a, 1), left, 0, BLOCK(b, 1), right, MPI_ANY_TAG, circle, IGNORE));
+  if (IS("shift_replace")) return TIME(MPI_Sendrecv_replace(BLOCK(a, 0), right, 0, left, MPI_ANY_TAG, circle, IGNORE));
+  if (IS("shift_wait"))
+    return TIME(MPI_Isendrecv(BLOCK(a, 0), right, 0, BLOCK(b, 0), left, 0, circle, requests); MPI_Wait(requests, IGNORE));
+  if (IS("cancel"))
+    return TIME(MPI_Irecv(BLOCK(b, 0), left, 0, circle, requests); MPI_Cancel(requests); MPI_Wait(requests, IGNORE));
+  if (!IS("halo_persistent")) return LACKING;
+  FOUR(MPI_Recv_init, MPI_Send_init);
+  double seconds = TIME(MPI_Startall(4, requests); MPI_Waitall(4, requests, none));
+  for (int k = 0; k < 4; k++) MPI_Request_free(requests + k);
+  return seconds;
+}
+
+static int is_step(Row *r) { return STARTS("halo") || STARTS("shift") || IS("cancel"); }
+
+static double step_on_circle(Row *r, long n) {
+  MPI_Comm circle;
+  MPI_Cart_create(r->comm, 1, &r->ranks, (int[]){1}, 0, &circle);
+  double seconds = step(r, n, circle);
+  MPI_Comm_free(&circle);
+  return seconds;
+}
+
 static double allreduce(Row *r, long n, int count, MPI_Datatype type, int used) {
   return TIME(MPI_Allreduce(r->a, r->b, count, type, MPI_SUM, r->comm); use(r->b, used);
               MPI_Allreduce(r->b, r->a, count, type, MPI_SUM, r->comm); use(r->a, used)) / 2;
@@ -276,7 +358,9 @@ static double sample(Row *r, long n) {
   if (IS("pingpong_f32")) return pingpong(r, n, r->comm, floats, MPI_FLOAT, 0);
   if (IS("pingpong_split")) return pingpong_split(r, n);
   if (IS("face_j") || IS("face_k")) return face(r, n);
-  if (IS("stream")) return stream(r, n);
+  if (STARTS("pingpong_")) return (IS("pingpong_bsend") ? with_attached_buffer : spelt_pingpong)(r, n);
+  if (is_step(r)) return step_on_circle(r, n);
+  if (STARTS("stream")) return stream(r, n);
   if (IS("ring")) return ring(r, n);
   if (IS("allreduce")) return allreduce(r, n, r->count, MPI_DOUBLE, 0);
   if (IS("allreduce_used")) return allreduce(r, n, r->count, MPI_DOUBLE, r->count);
@@ -316,7 +400,8 @@ static double *zeros(size_t bytes) {
 }
 
 static long blocks(Row *r) {
-  if (IS("stream")) return IN_FLIGHT;
+  if (STARTS("stream")) return IN_FLIGHT;
+  if (is_step(r)) return 2;
   if (STARTS("face")) return lround(sqrt(r->count));
   if (strstr(r->name, "gather") || strstr(r->name, "scatter") || strstr(r->name, "alltoall")) return r->ranks;
   return 1;

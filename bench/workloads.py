@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib
 import math
 import mmap
 import types
@@ -11,13 +12,12 @@ from pathlib import Path
 import numpy as np
 from numba import njit, prange
 
-from bench import applications, calls, collectives, datatypes, windows
+from bench import applications, calls, collectives, datatypes, messages, windows
 from bench.library import LIBRARY, MPI
 from bench.rows import ON_GRID, split
 
 APPLICATIONS = ("stencil", "cg", "particle_mesh")
 FACES = {"face_j": np.s_[:, 0, :], "face_k": np.s_[:, :, 0]}
-SOURCES = ("applications", "calls", "collectives", "datatypes", "library", "rows", "windows")
 
 
 def lacks(row: str) -> bool:
@@ -41,9 +41,11 @@ def plain(name: str) -> Callable:
         return getattr(datatypes, name)
     if name in FACES:
         return calls.pingpong_packed if LIBRARY == "mpi4py" else calls.pingpong
+    if name == "exchange":  # only those who have this row can import it
+        return importlib.import_module("bench.exchange").exchange
     name = name.removesuffix("_f32")
     module = applications if name.startswith(APPLICATIONS) else calls
-    function = getattr(module, name, None) or collectives.kernel(name)
+    function = getattr(module, name, None) or messages.kernel(name) or collectives.kernel(name)
     if function is None:
         raise ValueError(f"no kernel is named {name!r}")
     return function
@@ -51,7 +53,7 @@ def plain(name: str) -> Callable:
 
 def _jit(function: Callable, name: str, parallel: bool = False, **scope: object) -> Callable:
     # Numba notices edits only in a cached function's own file, so the others' are in its name.
-    sources = b"".join(Path(__file__).with_name(f"{stem}.py").read_bytes() for stem in SOURCES)
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     copy = types.FunctionType(function.__code__, function.__globals__ | scope)
     copy.__qualname__ = f"{name}_{hashlib.sha256(sources).hexdigest()[:8]}"
     # numba-mpi calls through ctypes globals, which cannot be cached.
@@ -109,5 +111,5 @@ def arguments(row: str, rank: int, ranks: int) -> tuple:
         return _zeros((edge,) * 3, dtype)[FACES[name]], _zeros((edge, edge), dtype)
     if any(word in name for word in ("gather", "scatter", "alltoall")):
         count *= ranks
-    shape = (calls.IN_FLIGHT, count) if name == "stream" else (count,)
+    shape = (blocks, count) if (blocks := messages.blocks_of(name)) else (count,)
     return _zeros(shape, dtype), _zeros(shape, dtype)
