@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import report, summary
-from bench.contestants import LIBRARIES, Contestant
+from bench.contestants import ENVIRONMENTS, Contestant
 from bench.race import Race
 from bench.suites import SUITES, TABLES, Table
 
@@ -34,7 +34,7 @@ def parser() -> argparse.ArgumentParser:
     text = "read results, each suite's from the last file that has it, and run nothing"
     add("--load", type=Path, nargs="+", metavar="JSON", help=text)
     add("--report", type=Path, metavar="FOLDER", help="write measurements.md and the plots")
-    for library, name in LIBRARIES.items():
+    for library, name in ENVIRONMENTS.items():
         beside = Path(sys.prefix).with_name(library)
         text = f"the environment with {name}; default: {beside}"
         add(f"--{library}", type=Path, default=beside, metavar="PREFIX", help=text)
@@ -48,6 +48,9 @@ def select(options: argparse.Namespace) -> list[Table]:
         if options.ours:
             title, targets = f"{table.title}, as {options.ours.key}", dict.fromkeys(table.targets)
             table = replace(table, title=title, ours=options.ours, targets=targets, limits={})
+        is_optional = table.ours.library == "free" and table.suite not in options.suites
+        if is_optional and not options.load and not options.free.exists():
+            continue
         rows = [row for row in table.targets if re.search(options.rows, row)]
         if options.sizes:
             resized = (re.sub(r"/[1-9]\d*", f"/{size}", r) for r in rows for size in options.sizes)
@@ -108,7 +111,7 @@ def main() -> int:
         except (OSError, ValueError, KeyError, TypeError) as error:
             command.error(f"cannot read results: {error!r}")
     else:
-        prefixes = {library: getattr(options, library).resolve() for library in LIBRARIES}
+        prefixes = {library: getattr(options, library).resolve() for library in ENVIRONMENTS}
         race = Race(prefixes, options.sample / 1000, options.timeout)
         about = describe(options)
         runs = [(about, race.results)]

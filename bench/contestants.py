@@ -10,6 +10,8 @@ import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
 LIBRARIES = {"mpich": "MPICH", "openmpi": "Open MPI"}
+#: What `Contestant.library` may name: each has a Python and an MPI library of its own.
+ENVIRONMENTS = LIBRARIES | {"free": "free-threaded Python"}
 
 OURS = ("run", "prange", "python", "pass-through", "small")
 IN_C = ("C", "threadcomm", "copy")
@@ -51,7 +53,7 @@ class Contestant:
     @classmethod
     def from_key(cls, key: str) -> "Contestant":
         """The inverse of `key`."""
-        match = re.fullmatch(rf"([\w-]+):({'|'.join(LIBRARIES)}):(\d+)x(\d+)(:tcp)?", key)
+        match = re.fullmatch(rf"([\w-]+):({'|'.join(ENVIRONMENTS)}):(\d+)x(\d+)(:tcp)?", key)
         if not match:
             raise ValueError(f"{key!r} is not INTERFACE:LIBRARY:PROCESSESxTHREADS[:tcp]")
         return cls(match[1], match[2], int(match[3]), int(match[4]), bool(match[5]))
@@ -72,7 +74,7 @@ class Contestant:
         """The name in a table, whose title gives the layout."""
         if self.ours:
             return "numba_ep"
-        return LABELS.get(self.interface, f"{self.interface}, {LIBRARIES[self.library]}")
+        return LABELS.get(self.interface, f"{self.interface}, {ENVIRONMENTS[self.library]}")
 
     def environment(self, prefix: Path) -> dict[str, str]:
         """The environment variables of a launch."""

@@ -2,11 +2,13 @@
 
 Each is a statement for two ranks, with what precedes and follows its loop. `a` and `b` are arrays
 of the row's size, and `wide` and `wider` have a block of that size for each rank. The collectives'
-three forms on bare arrays are in collectives.py.
+three forms on bare arrays are in collectives.py. The name of a row starts with `PREFIX`.
 """
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable
 
+PREFIX = "py_"
 TEMPLATE = """
 def {name}(comm, a, b, n):
     rank, size, peer, count = comm.Get_rank(), comm.Get_size(), 1 - comm.Get_rank(), a.size
@@ -44,6 +46,11 @@ MESSAGES = {
         "comm.Recv([b, MPI.DOUBLE], source=peer, tag=7)",
     ),
     "ssend": _in_turn("comm.Ssend(a, dest=peer)", "comm.Recv(b, source=peer)"),
+    "bsend": (
+        "comm.Bsend(a, dest=peer); comm.Recv(b, source=peer)",
+        "MPI.Attach_buffer(bytearray(1 << 16))",
+        "MPI.Detach_buffer()",
+    ),
     "recv_status": _in_turn(
         "comm.Send(a, dest=peer)",
         "comm.Recv(b, source=MPI.ANY_SOURCE, tag=MPI.ANY_TAG, status=status)",
@@ -56,6 +63,7 @@ MESSAGES = {
     "probe": _in_turn("comm.Send(a, peer)", "comm.Probe(peer, status=status), comm.Recv(b, peer)"),
     "mprobe": _in_turn("comm.Send(a, peer)", "comm.Mprobe(source=peer).Recv(b)"),
     "iprobe": "comm.Iprobe(source=peer, tag=9)",
+    "improbe": "comm.Improbe(source=peer, tag=9)",
     "wait": f"first, second = {_PAIR}; first.Wait(); second.Wait()",
     "waitall": f"MPI.Request.Waitall({_PAIR})",
     "waitall_statuses": (
@@ -117,6 +125,9 @@ QUERIES = {
     "compare_null": "comm != MPI.COMM_NULL",
     "shift": ("cart.Shift(0, 1)", *_CART),
     "get_coords": ("cart.Get_cart_rank(cart.Get_coords(peer))", *_CART),
+    "dims": ("cart.dims", *_CART),
+    "get_attr": "comm.Get_attr(MPI.TAG_UB)",
+    "dup": "comm.Dup().Free()",
     "split": "comm.Split(color=rank % 2, key=rank).Free()",
     "create_cart": "comm.Create_cart([size], periods=[True]).Free()",
     "group_incl": ("group.Incl([peer]).Free()", *_GROUP),
@@ -130,21 +141,45 @@ WINDOWS = {
     "get_flush": ("win.Get(b, target_rank=peer); win.Flush(peer)", *_LOCKED),
     "accumulate_op": ("win.Accumulate(a, peer, op=MPI.SUM); win.Flush(peer)", *_LOCKED),
     "compare_and_swap": ("win.Compare_and_swap(one, one, old, peer); win.Flush(peer)", *_LOCKED),
+    "fetch_and_op": ("win.Fetch_and_op(one, old, peer, op=MPI.SUM); win.Flush(peer)", *_LOCKED),
+    "rget": ("win.Rget(b, peer, target=0).Wait()", *_LOCKED),
     "lock_put": ("win.Lock(peer); win.Put(a, peer); win.Unlock(peer)", *_WINDOW),
     "fence_put": ("win.Put(a, peer); win.Fence()", f"{_WINDOW[0]}; win.Fence()", _WINDOW[1]),
 }
-SMALL = MESSAGES | COLLECTIVES | OBJECTS | QUERIES | WINDOWS
+FILES = {
+    "write_at": (
+        "file.Write_at(8 * rank, a); file.Read_at(8 * rank, b)",
+        "file = MPI.File.Open(comm, comm.bcast(tempfile.mktemp()), SCRATCH)",
+        "file.Close()",
+    ),
+}
+SMALL = MESSAGES | COLLECTIVES | OBJECTS | QUERIES | WINDOWS | FILES
+OTHERS = {
+    # Its peer is the same call with an integer.
+    "compiled_call": ("nothing(given)", "given = comm if IS_OURS else rank; nothing(given)", ""),
+    "computing": "comm.allreduce(sum([i * i for i in range(5000)]))",
+}
 
 
-def kernel(name: str) -> Callable | None:
-    """The kernel of that name, or None if it is not one of these."""
+def rows(names: Iterable[str], size: int, target: float | None) -> dict[str, float | None]:
+    """One target for each of the names."""
+    return {f"{PREFIX}{name}/{size}": target for name in names}
+
+
+def kernel(row_name: str) -> Callable:
+    """The kernel of the rows of that name."""
     import numpy as np
+    from numba import njit
 
-    from bench.library import MPI, begin, now  # which the driver must not import, as it starts MPI
+    from bench.library import LIBRARY, MPI, begin, now  # which starts MPI, so not in the driver
 
-    if (found := (SMALL | LARGE_OBJECTS).get(name)) is None:
-        return None
+    name = row_name.removeprefix(PREFIX)
+    found = (SMALL | LARGE_OBJECTS | OTHERS)[name]
     step, prepare, finish = (found, "", "") if isinstance(found, str) else found
-    scope = {"np": np, "MPI": MPI, "begin": begin, "now": now}
+    scope = {
+        "np": np, "MPI": MPI, "begin": begin, "now": now, "tempfile": tempfile,
+        "nothing": njit(lambda given: None), "IS_OURS": LIBRARY == "numba_ep",
+        "SCRATCH": MPI.MODE_CREATE | MPI.MODE_RDWR | MPI.MODE_DELETE_ON_CLOSE,
+    }  # fmt: skip
     exec(TEMPLATE.format(name=name, prepare=prepare, step=step, finish=finish), scope)
     return scope[name]

@@ -22,6 +22,7 @@ from numba_ep.jit.bridge import Scratch
 from numba_ep.jit.cpython import (
     BUILTINS,
     PyObject,
+    bytes_data,
     call_one,
     clear_error,
     is_subtype,
@@ -43,7 +44,8 @@ from numba_ep.kernels.elements import element_of, signature_of
 _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 _STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
 _CODES = 128
-_SIGNED = ord("i")
+_SIGNED, _UNSIGNED_BYTE = ord("i"), ord("B")
+_bytes_size = c_function("PyBytes_Size", wide=True)
 _dict_item = c_function("PyDict_GetItem", wide=True)
 _has_buffer = c_function("PyObject_CheckBuffer")
 _new_memoryview = c_function("PyMemoryView_FromObject", wide=True)
@@ -231,6 +233,10 @@ def read_other_data(buffer: Buffer, data: int, scratch: Scratch) -> int:
         buffer.flags = IS_NONE if data == BUILTINS.none else IN_PLACE
         if data == _OBJECTS.bottom:
             buffer.flags = AT_BOTTOM
+        return data
+    if PyObject(data).type == BUILTINS.bytes:  # as every pickle is, which this spares a memoryview
+        _set_array(buffer, bytes_data(data), _OBJECTS.by_code[_UNSIGNED_BYTE], True)
+        buffer.nbytes = _bytes_size(data)
         return data
     if is_subtype(PyObject(data).type, _OBJECTS.ndarray):
         if read_array(buffer, Array(data)):

@@ -22,6 +22,7 @@ from numba_ep.collectives.strings import Strings, exchange_strings
 from numba_ep.engine.comms import enter
 from numba_ep.errors import NO_TOPOLOGY, BadValue, fail, fail_call, problem
 from numba_ep.jit.native import native
+from numba_ep.state import roles
 
 _ROOT = MPI.ROOT
 _COUNT = problem(MPI.ERR_ARG, "expected {0} items, not {1}", BadValue)
@@ -64,6 +65,6 @@ def check_count(call: int, expected: int, given: int) -> None:
 
 
 @native(nogil=True)
-def exchange_pickles(word: int, call: int, sent: Buffer, root: int) -> Strings:
+def exchange_pickles(word: roles.Comm, call: roles.Call, sent: Buffer, root: roles.Root) -> Strings:
     """Send one pickle, or several with their sizes as counts, and return those that come."""
     return exchange_strings(enter(word, call), call, sent, root)

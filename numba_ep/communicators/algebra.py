@@ -10,6 +10,7 @@ from numba_ep.engine.comms import enter
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.records import Int8s, Int32s
+from numba_ep.jit.results import new_numbers
 from numba_ep.jit.system import allocate, allocate_zeroed, free
 from numba_ep.libmpi import PROC_NULL, UNDEFINED
 from numba_ep.passthrough.comms import PASSTHROUGH
@@ -138,18 +139,19 @@ def combine(first_word: int, second_word: int, call: int) -> int:
 
 
 @native
-def translate(word: int, ranks: Words, other_word: int, found: Words) -> int:
-    """`Translate_ranks`, into `found` unless that is None. Return the number of ranks."""
+def translate(word: int, ranks: Words, other_word: int) -> int:
+    """`Translate_ranks`. Return the address of some `Numbers`."""
     group = enter_group(word, _TRANSLATE)
     size = group.ranks.size
     for i in range(ranks.length):
         if not 0 <= ranks.items[i] < size and ranks.items[i] != PROC_NULL:
             fail_call(_TRANSLATE, -1, _BAD_RANK, ranks.items[i], size)
     table = Int32s(0)
-    if found.length >= 0 and other_word != WHOLE_TEAM:
+    if other_word != WHOLE_TEAM:
         other = enter_group(other_word, _TRANSLATE)
         table = positions(other.ranks, _either(group, other, _TRANSLATE).universe)
-    for i in range(found.length):
+    found = new_numbers(ranks.length if ranks.length >= 0 else size)
+    for i in range(found.count):
         rank = ranks.items[i] if ranks.length >= 0 else i
         if rank != PROC_NULL:
             rank = endpoint_at(group.ranks.rows, rank)
@@ -157,7 +159,7 @@ def translate(word: int, ranks: Words, other_word: int, found: Words) -> int:
                 rank = table[rank] - 1 if table[rank] else UNDEFINED
         found.items[i] = rank
     free(table)
-    return ranks.length if ranks.length >= 0 else size
+    return found.address
 
 
 @native

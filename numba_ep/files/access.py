@@ -60,7 +60,9 @@ _FAILED = problem(None, "it failed on rank {1}: {0:mpi}")
 
 @callback
 def _with_group(handle: int, access: int) -> int:
-    OPEN_FILES[handle].group.access(Access(access))
+    file = OPEN_FILES[handle]
+    with file.reporting():
+        file.group.access(Access(access))
     return 0
 
 

@@ -78,6 +78,9 @@ def _open_own(comm: Any, filename: Any, mode: int, info: MPI.Info | None) -> MPI
 class OpenFile:
     """One rank's open file. `allocate_window(size, unit, info, comm)` is `Win.Allocate`."""
 
+    #: Set by `File.Open`: returns a context manager that gives an error to the file's handler.
+    reporting: Callable[[], Any]
+
     def __init__(
         self, comm: Any, filename: Any, mode: int, info: MPI.Info | None,
         allocate_window: Callable[..., Any],

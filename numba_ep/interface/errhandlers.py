@@ -6,11 +6,13 @@ key here before it raises, so a handler runs in compiled code too, and before an
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import sys
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -38,6 +40,14 @@ _handled: dict[int, tuple[Any, Any]] = {}
 _keys: dict[int, int] = {}
 _new_keys = itertools.count(1)
 _MOST_KEYS = 2**15 - 1
+
+
+class _Thread(threading.local):
+    #: Whether it is within `reporting`.
+    defers = False
+
+
+_THREAD = _Thread()
 
 
 @dataclass(eq=False)
@@ -74,7 +84,12 @@ class Errhandler(metaclass=_ErrhandlerClass):
         return self
 
     def __eq__(self, other: object) -> bool:
-        return self._action == _action_of(other) if isinstance(other, Errhandler) else False
+        if not isinstance(other, Errhandler):
+            return NotImplemented
+        return self._action == _action_of(other)
+
+    def __copy__(self) -> Self:
+        return type(self)(self)
 
     def __bool__(self) -> bool:
         return bool(self._action)
@@ -152,8 +167,30 @@ def _act(action: Any, subject: Any, error: MPI.Exception) -> None:
 
 
 def _handle(key: int, error: MPI.Exception) -> None:
-    subject, action = _handled.get(key) or (None, _CHOSEN.get(_POLICY, MPI.ERRORS_ARE_FATAL))
-    _act(action, subject, error)
+    if not _THREAD.defers:
+        subject, action = _handled.get(key) or (None, _CHOSEN.get(_POLICY, MPI.ERRORS_ARE_FATAL))
+        _act(action, subject, error)
+
+
+@contextlib.contextmanager
+def reporting(subject: Handled) -> Iterator[None]:
+    """Give an object's handler, once, the error of a call that is made of several others."""
+    action, deferred = subject.Get_errhandler()._action, _THREAD.defers
+    _THREAD.defers = True
+    try:
+        yield
+    except errors.Exception as error:
+        _THREAD.defers = deferred
+        if not deferred and type(error) is errors.Exception:
+            _act(action, subject, error)
+        raise
+    finally:
+        _THREAD.defers = deferred
+
+
+def inherited(parent: Handled) -> Errhandler:
+    """Return the handler for a new object. mpi4py gives each the one that `rc.errors` chooses."""
+    return Errhandler(_CHOSEN[_POLICY]) if _POLICY in _CHOSEN else parent.Get_errhandler()
 
 
 class Handled(RawHandles):
@@ -167,6 +204,13 @@ class Handled(RawHandles):
         """Return the native record, or raise if the object is null."""
         raise NotImplementedError
 
+    def _own_action(self) -> Any:
+        key = self._site("Get_errhandler").handler
+        return _handled[key][1] if key else None
+
+    def _set_action(self, action: Any) -> None:
+        _attach(self, self._site("Set_errhandler"), action)
+
     @classmethod
     def Create_errhandler(cls, errhandler_fn: Callable[[Any, int], None]) -> Errhandler:
         """Make a handler that calls `errhandler_fn(object, error code)`, before the exception."""
@@ -174,16 +218,15 @@ class Handled(RawHandles):
             raise errors.BadType(
                 MPI.ERR_ARG, f"Create_errhandler: {errhandler_fn!r} is no function"
             )
-        owner = next(base for base in cls.__mro__ if base.__name__ == cls._library_class.__name__)
+        name = cls._library_class.__name__
+        owner = next(base for base in reversed(cls.__mro__) if base.__name__ == name)
         return Errhandler(_Function(errhandler_fn, owner))
 
     def Get_errhandler(self) -> Errhandler:
         """Return the error handler."""
         if self._library is not None:
             return Errhandler(self._library.Get_errhandler())
-        if key := self._site("Get_errhandler").handler:
-            return Errhandler(_handled[key][1])
-        return Errhandler(_CHOSEN.get(_POLICY, self._standard_handler))
+        return Errhandler(self._own_action() or _CHOSEN.get(_POLICY, self._standard_handler))
 
     def Set_errhandler(self, errhandler: Errhandler) -> None:
         """Set the error handler. With ERRORS_RETURN, the default, an error is just an exception."""
@@ -194,7 +237,7 @@ class Handled(RawHandles):
         if self._library is not None:
             self._library.Set_errhandler(Errhandler(action)._library)
         elif isinstance(action, _Function) or (action and action.handle in _by_handle):
-            _attach(self, self._site("Set_errhandler"), action)
+            self._set_action(action)
         else:
             text = "Set_errhandler: the handler is null, or was not made by Create_errhandler"
             raise errors.Exception(MPI.ERR_ARG, text)
@@ -224,8 +267,7 @@ def _attach(subject: Handled, site: Site, action: Any) -> None:
 def _copy_handler(word: int, key: int) -> int:
     if _POLICY not in _CHOSEN:  # else mpi4py gives each new communicator the chosen one
         parent, action = _handled[key]
-        comm = parent._from_word(word)
-        _attach(comm, comm._site("Set_errhandler"), action)
+        parent._from_word(word)._set_action(action)
     return 0
 
 

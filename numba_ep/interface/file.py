@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any, Self
 
@@ -10,8 +11,10 @@ from mpi4py import MPI
 from numba_ep import errors
 from numba_ep.files import passthrough, state
 from numba_ep.files.opening import OPEN_FILES, OpenFile, in_library
+from numba_ep.interface.attributes import companion
 from numba_ep.interface.base import or_mpi4py
-from numba_ep.interface.comm import Comm
+from numba_ep.interface.comm import COMM_WORLD, Comm
+from numba_ep.interface.errhandlers import Handled, inherited, reporting
 from numba_ep.interface.file_access import Reads, Writes
 from numba_ep.interface.group import Group
 from numba_ep.interface.win import Win
@@ -19,6 +22,7 @@ from numba_ep.jit.handles import compile_methods, method, new_word_type, wrap
 from numba_ep.state.pools import SHORT_MASK
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_SETTINGS_WITHOUT_RANK: dict[str, Any] = {}
 
 
 def _word_of(file: Any) -> int:
@@ -29,10 +33,32 @@ def _word_of(file: Any) -> int:
     raise TypeError(f"expected a file, not {type(file).__name__}")
 
 
-class File(Reads, Writes):
+def _reported(function: Any) -> Any:
+    """Give a method's errors to the file's handler; or, if it is pass-through, call mpi4py's."""
+
+    @functools.wraps(function)
+    def call(self: File, *args: Any, **keywords: Any) -> Any:
+        with reporting(self):
+            return function(self, *args, **keywords)
+
+    return or_mpi4py(call)
+
+
+def _new_settings(comm: Any) -> tuple[dict[str, Any]]:
+    return ({},)
+
+
+def _null_settings() -> dict[str, Any]:
+    """Return what has been set on FILE_NULL, which is this rank's own if the thread has one."""
+    return companion(COMM_WORLD, _new_settings)[0] if COMM_WORLD else _SETTINGS_WITHOUT_RANK
+
+
+class File(Reads, Writes, Handled):
     """A file that a group of ranks has opened. `File(mpi_file)` wraps one of mpi4py's."""
 
     __slots__ = ()
+    _library_class = MPI.File
+    _standard_handler = MPI.ERRORS_RETURN
 
     def __new__(cls, file: Any = None) -> Self:
         return wrap(cls, 0 if file is None else _word_of(file))
@@ -44,6 +70,15 @@ class File(Reads, Writes):
 
     def _site(self, name: str) -> state.File:
         return state.File(int(state.find_file(self._word, errors.call(name))))
+
+    def _own_action(self) -> Any:
+        return super()._own_action() if self else _null_settings().get("handler")
+
+    def _set_action(self, action: Any) -> None:
+        if self:
+            super()._set_action(action)
+        else:
+            _null_settings()["handler"] = action
 
     def _open(self, name: str) -> OpenFile:
         return OPEN_FILES[self._site(name).word]
@@ -57,12 +92,18 @@ class File(Reads, Writes):
         cls, comm: Any, filename: Path, amode: int = MPI.MODE_RDONLY, info: MPI.Info = MPI.INFO_NULL
     ) -> Self:
         """Open a file on all ranks of a communicator. It is collective."""
-        return wrap(cls, OpenFile(Comm(comm), filename, amode, info, Win.Allocate).file.word)
+        with reporting(FILE_NULL):
+            opened = OpenFile(Comm(comm), filename, amode, info, Win.Allocate)
+        self = wrap(cls, opened.file.word)
+        self.Set_errhandler(inherited(FILE_NULL))
+        opened.reporting = functools.partial(reporting, self)
+        return self
 
     def Close(self) -> None:
         """Close the file, which makes every reference to it null. It is collective."""
         if self._library is None:
-            self._open("Close").close()
+            with reporting(self):
+                self._open("Close").close()
         else:
             self._library.Close()
             passthrough.forget_closed()
@@ -76,14 +117,15 @@ class File(Reads, Writes):
     def Delete(cls, filename: Path, info: MPI.Info = MPI.INFO_NULL) -> None:
         """Delete a file. One rank calls it."""
         where = f"File.Delete: could not delete {os.fsdecode(filename)!r}"
-        in_library(where, MPI.File.Delete, filename, info)
+        with reporting(FILE_NULL):
+            in_library(where, MPI.File.Delete, filename, info)
 
-    @or_mpi4py
+    @_reported
     def Set_size(self, size: int) -> None:
         """Cut the file to so many bytes, or extend it. It is collective."""
         self._open("Set_size").resize("Set_size", size)
 
-    @or_mpi4py
+    @_reported
     def Preallocate(self, size: int) -> None:
         """Reserve space on the disk for so many bytes. It is collective."""
         self._open("Preallocate").resize("Preallocate", size)
@@ -92,12 +134,12 @@ class File(Reads, Writes):
         file = self._open(name)
         return file.call(name, getattr(file.library, name), *args)
 
-    @or_mpi4py
+    @_reported
     def Get_size(self) -> int:
         """Return the size of the file in bytes."""
         return self._ask("Get_size")
 
-    @or_mpi4py
+    @_reported
     def Get_amode(self) -> int:
         """Return the mode in which the file was opened."""
         return self._site("Get_amode").mode
@@ -120,17 +162,17 @@ class File(Reads, Writes):
         library = self._library
         return self._site("group_rank").rank if library is None else library.group_rank
 
-    @or_mpi4py
+    @_reported
     def Set_info(self, info: MPI.Info) -> None:
         """Give the library hints. It is collective."""
         self._open("Set_info").set_info(info)
 
-    @or_mpi4py
+    @_reported
     def Get_info(self) -> MPI.Info:
         """Return the hints that the library uses."""
         return self._ask("Get_info")
 
-    @or_mpi4py
+    @_reported
     def Set_view(
         self, disp: int = 0, etype: MPI.Datatype = MPI.BYTE, filetype: MPI.Datatype | None = None,
         datarep: str = "native", info: MPI.Info = MPI.INFO_NULL,
@@ -139,52 +181,52 @@ class File(Reads, Writes):
         filetype = etype if filetype is None else filetype
         self._open("Set_view").set_view(disp, etype, filetype, datarep or "native", info)
 
-    @or_mpi4py
+    @_reported
     def Get_view(self) -> tuple[int, MPI.Datatype, MPI.Datatype, str]:
         """Return the displacement, the etype, the filetype and the data representation."""
         return self._open("Get_view").get_view()
 
-    @or_mpi4py
+    @_reported
     def Seek(self, offset: int, whence: int = MPI.SEEK_SET) -> None:
         """Move this rank's own file pointer, by etypes."""
         self._open("Seek").seek(offset, whence)
 
-    @or_mpi4py
+    @_reported
     def Get_position(self) -> int:
         """Return this rank's own file pointer, in etypes."""
         return self._site("Get_position").pointer
 
-    @or_mpi4py
+    @_reported
     def Get_byte_offset(self, offset: int) -> int:
         """Return where an offset in the view lies in the file."""
         return self._open("Get_byte_offset").byte_offset(offset)
 
-    @or_mpi4py
+    @_reported
     def Seek_shared(self, offset: int, whence: int = MPI.SEEK_SET) -> None:
         """Move the shared file pointer. It is collective."""
         self._open("Seek_shared").seek_shared(offset, whence)
 
-    @or_mpi4py
+    @_reported
     def Get_position_shared(self) -> int:
         """Return the shared file pointer, in etypes."""
         return self._open("Get_position_shared").group.update_pointer(0)
 
-    @or_mpi4py
+    @_reported
     def Get_type_extent(self, datatype: MPI.Datatype) -> int:
         """Return a datatype's extent in the file's data representation."""
         return self._ask("Get_type_extent", datatype)
 
-    @or_mpi4py
+    @_reported
     def Set_atomicity(self, flag: bool) -> None:
         """Say whether each read and write happens as a whole. It is collective."""
         self._open("Set_atomicity").set_atomicity(flag)
 
-    @or_mpi4py
+    @_reported
     def Get_atomicity(self) -> bool:
         """Tell whether the file is in atomic mode."""
         return bool(self._site("Get_atomicity").is_atomic)
 
-    @or_mpi4py
+    @_reported
     def Sync(self) -> None:
         """Bring all that the ranks have written to the disk. It is collective."""
         self._open("Sync").sync()

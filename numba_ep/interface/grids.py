@@ -14,7 +14,9 @@ from numba_ep.interface.base import CommBase
 from numba_ep.interface.errhandlers import inherit_handler
 from numba_ep.jit.handles import allocating_method, method, python_conversion, wrap
 from numba_ep.jit.marshal import plain
+from numba_ep.jit.native import native
 from numba_ep.jit.records import Int64s
+from numba_ep.jit.results import as_list, as_pair, join_pair, new_numbers
 from numba_ep.libmpi import UNDEFINED
 from numba_ep.state.comms import Neighbours
 
@@ -135,6 +137,35 @@ class Edges(CommBase):
         return self.inedges, self.outedges
 
 
+@native
+def shift(word: int, direction: int, distance: int) -> int:
+    """`Shift`, for `as_pair`."""
+    source = grids.shifted(word, direction, -distance)
+    return join_pair(source, grids.shifted(word, direction, distance))
+
+
+@native
+def coordinates(word: int, rank: int) -> int:
+    """`Get_coords`, for `as_list`."""
+    ndims = grids.dimensions(word)
+    if ndims:
+        grids.coordinate(word, rank, 0)  # which may raise, before there is anything to free
+    found = new_numbers(ndims)
+    for axis in range(ndims):
+        found.items[axis] = grids.coordinate(word, rank, axis)
+    return found.address
+
+
+@native
+def grid_details(word: int, part: int) -> int:
+    """Return part 0, the sizes of the dimensions, or part 1, their periods, for `as_list`."""
+    found = new_numbers(grids.dimensions(word))
+    details = Neighbours(grids.edges_of(word)).details
+    for axis in range(found.count):
+        found.items[axis] = details[part * found.count + axis]
+    return found.address
+
+
 @python_conversion
 def _as_grid(new: Any, old: CommBase) -> Any:
     return wrap(type(old), new._word)
@@ -154,15 +185,13 @@ class Grids(CommBase):
     @allocating_method
     def dims(self) -> list[int]:
         """The size of each dimension."""
-        ndims = grids.dimensions(self._word)
-        return listed(Neighbours(grids.edges_of(self._word)).details, 0, ndims)
+        return as_list(grid_details(self._word, 0))
 
     @property
     @allocating_method
     def periods(self) -> list[int]:
         """For each dimension, 1 if it is periodic, or 0."""
-        ndims = grids.dimensions(self._word)
-        return listed(Neighbours(grids.edges_of(self._word)).details, ndims, 2 * ndims)
+        return as_list(grid_details(self._word, 1))
 
     @property
     @allocating_method
@@ -185,13 +214,12 @@ class Grids(CommBase):
     @allocating_method
     def Get_coords(self, rank: int) -> list[int]:
         """Return the coordinates of a rank."""
-        return [grids.coordinate(self._word, rank, axis) for axis in range(self.Get_dim())]
+        return as_list(coordinates(self._word, rank))
 
     @method
     def Shift(self, direction: int, disp: int) -> tuple[int, int]:
         """Return the source and the destination of a shift along one dimension."""
-        word = self._word
-        return grids.shifted(word, direction, -disp), grids.shifted(word, direction, disp)
+        return as_pair(shift(self._word, direction, disp))
 
     @allocating_method
     def Sub(self, remain_dims: Sequence[bool]) -> Any:

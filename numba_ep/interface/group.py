@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
+from numba.extending import register_jitable
 
 from numba_ep import errors, libmpi
 from numba_ep.arguments import groups
@@ -23,6 +24,8 @@ from numba_ep.jit.handles import (
     word_function,
     wrap,
 )
+from numba_ep.jit.results import as_list
+from numba_ep.jit.shapes import conversion
 from numba_ep.passthrough.groups import from_library
 
 _WRAP = errors.call("Group")
@@ -42,6 +45,12 @@ def _word_of(group: Any) -> int:
     if not groups.live_group(_borrowed.get(ranks, 0)):
         _borrowed[ranks] = from_library(libmpi.handle_of(group), _WRAP)
     return _borrowed[ranks]
+
+
+@conversion()
+@register_jitable
+def _other_word(group: Group | None) -> int:
+    return WHOLE_TEAM if group is None else group_word(group)
 
 
 @python_conversion
@@ -82,10 +91,7 @@ class Group(RawHandles):
         self, ranks: Sequence[int] | None = None, group: Group | None = None
     ) -> list[int]:
         """Return what some ranks, by default all, are in another group, by default the team."""
-        other = WHOLE_TEAM if group is None else group_word(group)
-        found = np.empty(algebra.translate(self._word, ranks, other, None), np.int64)  # type: ignore[arg-type]
-        algebra.translate(self._word, ranks, other, found)  # type: ignore[arg-type]
-        return [int(rank) for rank in found]
+        return as_list(algebra.translate(self._word, ranks, _other_word(group)))  # type: ignore[arg-type]
 
     @method
     def Compare(self, group: Group) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from mpi4py import MPI
 
 from numba_ep.interface.base import CommBase
-from numba_ep.interface.pickling import new_room
+from numba_ep.interface.pickling import new_room, open_letter
 from numba_ep.interface.raw_handles import RawHandles
 from numba_ep.interface.request import Request
 from numba_ep.interface.status import Status, status_address
@@ -20,6 +20,7 @@ from numba_ep.jit.handles import (
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG
 from numba_ep.p2p.completion import WAITS
 from numba_ep.p2p.control import request_from_int, request_to_int
+from numba_ep.p2p.letters import receive_claimed_letter
 from numba_ep.p2p.probes import (
     CLAIMS,
     NO_PROC,
@@ -30,6 +31,7 @@ from numba_ep.p2p.probes import (
     probe,
     receive_message,
 )
+from numba_ep.passthrough.comms import library_handle
 from numba_ep.passthrough.functions import declare
 from numba_ep.state.requests import GROWS, HELD
 
@@ -50,7 +52,7 @@ class Message(RawHandles):
 
     __slots__ = ("_nbytes",)
     _library_class = MPI.Message
-    #: The size of its pickle, if a lowercase probe found it.
+    #: The size of its pickle, if a lowercase probe found it on a pass-through communicator.
     _nbytes: int | None
 
     def __new__(cls, message: Message | None = None) -> Self:
@@ -98,6 +100,8 @@ class Message(RawHandles):
 
     @classmethod
     def _measured(cls, claim: Any, comm: CommBase, source: int, tag: int, status: Any) -> Any:
+        if not library_handle(comm._word):
+            return claim(comm, source, tag, status)
         status = Status() if status is None else status
         message = claim(comm, source, tag, status)
         if message is not None:
@@ -131,7 +135,10 @@ class Message(RawHandles):
 
     def recv(self, status: Status | None = None) -> Any:
         """Receive it as an object."""
-        return self.irecv().wait(status)
+        return self.irecv().wait(status) if is_library_message(self._word) else self._recv(status)
+
+    def _recv(self, status: Status | None) -> Any:
+        return open_letter(receive_claimed_letter(self._word, _RECV, status_address(status)))
 
     def free(self) -> None:
         """Null a message from PROC_NULL. Any other ends by being received."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib.machinery
 import sys
+import threading
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ from mpi4py import MPI
 
 from numba_ep import errors
 from numba_ep.interface.base import CommBase
+from numba_ep.interface.comm import COMM_WORLD
 
 _LAUNCHER = "start the program with `python -m numba_ep run`, under which it works unchanged"
 #: By module: the constructors that take a communicator, and any other cure.
@@ -31,14 +33,21 @@ _TOOLS = {
 }  # fmt: skip
 
 
+def _is_one_of_several_ranks() -> bool:
+    is_main = threading.current_thread() is threading.main_thread()
+    return not is_main and bool(COMM_WORLD) and COMM_WORLD.local_size > 1
+
+
 def _refusing(constructor: Any, cure: str) -> Any:
     @functools.wraps(constructor)
     def construct(subject: Any, *args: Any, **keywords: Any) -> Any:
-        if any(isinstance(value, CommBase) for value in (*args, *keywords.values())):
-            cls = subject if isinstance(subject, type) else type(subject)
-            text = (
-                f"{cls.__module__}.{cls.__name__} cannot take numba_ep's communicator here: {cure}"
-            )
+        cls = subject if isinstance(subject, type) else type(subject)
+        name, given = f"{cls.__module__}.{cls.__name__}", (*args, *keywords.values())
+        if any(isinstance(value, CommBase) for value in given):
+            raise errors.BadType(MPI.ERR_COMM, f"{name} cannot take an endpoint here: {cure}")
+        takes_world = "Executor" in name and not any(isinstance(each, MPI.Comm) for each in given)
+        if takes_world and _is_one_of_several_ranks():
+            text = f"{name} would do the whole job on each rank of this process: {cure}"
             raise errors.BadType(MPI.ERR_COMM, text)
         return constructor(subject, *args, **keywords)
 
@@ -71,4 +80,6 @@ def guard_tools() -> None:
     """Guard the tools that have been imported, and those that will be."""
     for name in _TOOLS.keys() & sys.modules.keys():
         _guard(sys.modules[name])
-    sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder())
+    finders: list[Any] = sys.meta_path
+    usual = importlib.machinery.PathFinder
+    finders.insert(finders.index(usual) if usual in finders else 0, _Finder())

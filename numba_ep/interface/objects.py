@@ -24,10 +24,10 @@ from numba_ep.interface.base import CommBase
 from numba_ep.interface.movement import Movement
 from numba_ep.interface.op import SUM
 from numba_ep.interface.pickling import LARGE, adopt_memory, call_on_bytes, dumps, loads, unpickle
-from numba_ep.jit.cpython import PyObject, decref, sequence_items
+from numba_ep.jit.cpython import PyObject, decref, new_list, sequence_items
 from numba_ep.jit.handles import compiled_as
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import c_function, stack
+from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Int64s, singleton
 from numba_ep.jit.system import free
 from numba_ep.passthrough.comms import library_handle
@@ -35,7 +35,6 @@ from numba_ep.passthrough.comms import library_handle
 Operation = Callable[[Any, Any], Any]
 #: A power of two, which keeps the order in which objects are combined that of mpi4py.
 _FEW = 8
-_new_list = c_function("PyList_New", wide=True)
 
 
 class _Steps:
@@ -69,7 +68,7 @@ def open_strings(strings: Strings) -> PyObject:
             address = stack(Int64s)
             address[0] = strings.address
             return PyObject(call_on_bytes(_OPEN_LARGE[0], address.address, 8))
-    objects = _new_list(strings.count)
+    objects = new_list(strings.count)
     for i in range(strings.count if objects else 0):
         item = unpickle(strings.data + strings.table[2 * i], strings.table[2 * i + 1])
         sequence_items(objects)[i] = item

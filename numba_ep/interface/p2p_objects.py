@@ -126,7 +126,9 @@ class PointToPointObjects(PointToPoint):
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Message:
         """`Mprobe`, for an object."""
-        return Message.probe(self, source, tag, status)
+        if library_handle(self._word):
+            return Message.probe(self, source, tag, status)
+        return self.Mprobe(source, tag, status)
 
     def improbe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None

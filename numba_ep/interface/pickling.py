@@ -205,6 +205,10 @@ class Outcome(NamedTuple):
     item: Any
 
 
+#: The classes of the buffers that `new_room` makes for the library.
+LIBRARY_ROOMS = frozenset((bytearray, MPI.buffer))
+
+
 def new_room(is_passthrough: bool, buf: Any) -> Any:
     """Return the buffer for an `irecv`. Only the library needs `buf`, a buffer or a size."""
     if not is_passthrough:
@@ -214,7 +218,7 @@ def new_room(is_passthrough: bool, buf: Any) -> Any:
     return MPI.buffer(buf)
 
 
-def open_received(room: Any, status: MPI.Status) -> Any:
+def open_received(room: Any, status: Any) -> Any:
     """Return the object that a complete `irecv` got, or None if `room` is."""
     if type(room) is Mailbox:
         return open_mailbox(room)

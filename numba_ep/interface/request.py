@@ -10,10 +10,12 @@ from mpi4py import MPI
 
 from numba_ep import libmpi
 from numba_ep.errors import BadType, call
-from numba_ep.interface.pickling import Outcome, open_received
+from numba_ep.interface.pickling import LIBRARY_ROOMS, Outcome, open_received
 from numba_ep.interface.request_lists import (
     REQUEST_CLASSES,
     RequestBase,
+    first_of,
+    index_and_flag,
     length_of,
     request_word,
     request_words,
@@ -51,9 +53,14 @@ _LOOK, _LOOKALL, _LOOKANY, _LOOKSOME = (
 _START, _STARTALL, _CANCEL, _FREE = map(call, ("Start", "Startall", "Cancel", "Free"))
 
 
-def _growing(statuses: Any) -> list[Status]:
-    """The lowercase calls need a status for each object."""
-    return statuses if isinstance(statuses, list) else list(statuses or ())
+def _statuses_for(requests: Sequence[Request], statuses: Any) -> Any:
+    """Only its status tells the size of a pickle that the library has received."""
+    if statuses is not None:
+        return statuses if isinstance(statuses, list) else list(statuses)
+    for request in requests:
+        if type(getattr(request, "_room", None)) in LIBRARY_ROOMS:
+            return []
+    return None
 
 
 class Request(RequestBase):
@@ -77,6 +84,9 @@ class Request(RequestBase):
     @classmethod
     def _from_word(cls, word: int) -> Any:
         return wrap(Prequest if control.is_persistent(word) else Request, word)
+
+    def __copy__(self) -> Self:
+        return self if self._constant_name() else type(self)(self)
 
     @method
     def __bool__(self) -> bool:
@@ -124,15 +134,8 @@ class Request(RequestBase):
         )
 
     @classmethod
-    @method
-    def _index(cls, requests: Any, call: int, status: Any) -> int:
-        return complete_any(request_words(requests), call, status_address(status))
-
-    @classmethod
-    @method
     def _any(cls, requests: Any, call: int, status: Any) -> tuple[int, bool]:
-        index = Request._index(requests, call, status)
-        return UNDEFINED if index == NONE else index, index != NONE
+        return index_and_flag(complete_any(request_words(requests), call, status_address(status)))
 
     @classmethod
     @method
@@ -144,7 +147,8 @@ class Request(RequestBase):
     @method
     def Testany(cls, requests: Sequence[Request], status: Status | None = None) -> tuple[int, bool]:
         """Complete one if that takes no waiting. Return its index or `UNDEFINED`, and a flag."""
-        return Request._any(requests, _TESTANY, status)
+        index = complete_any(request_words(requests), _TESTANY, status_address(status))
+        return index_and_flag(index)
 
     @classmethod
     @method
@@ -152,18 +156,23 @@ class Request(RequestBase):
         cls, requests: Sequence[Request], status: Status | None = None
     ) -> tuple[int, bool]:
         """As `Testany`, but leave the requests as they are."""
-        return Request._any(requests, _LOOKANY, status)
+        index = complete_any(request_words(requests), _LOOKANY, status_address(status))
+        return index_and_flag(index)
+
+    @classmethod
+    @allocating_method
+    def _count_some(cls, requests: Any, call: int, statuses: Any, found: Any) -> int:
+        addresses = status_addresses(statuses, requests)
+        return complete_some(request_words(requests), call, addresses, found)
 
     @classmethod
     @allocating_method
     def _some(cls, requests: Any, call: int, statuses: Any) -> list[int] | None:
         found = np.empty(len(requests), np.int64)
         length = length_of(statuses)
-        count = complete_some(
-            request_words(requests), call, status_addresses(statuses, requests), found
-        )
+        count = Request._count_some(requests, call, statuses, found)
         trim(statuses, length, count)
-        return None if count == NONE else [int(index) for index in found[:count]]
+        return None if count == NONE else first_of(found, count)
 
     @classmethod
     @allocating_method
@@ -191,7 +200,7 @@ class Request(RequestBase):
 
     @method
     def Cancel(self) -> None:
-        """Cancel a receive that nothing has matched. It must still be completed."""
+        """Cancel the operation, if nothing has matched it. It must still be completed."""
         control.cancel(self._word, _CANCEL)
 
     @method
@@ -216,22 +225,21 @@ class Request(RequestBase):
         """Return the request for what `toint` gave."""
         return rebuild(Request, control.request_from_int(arg))
 
-    def _open(self, status: Status) -> Any:
+    def _open(self, status: Status | None) -> Any:
         room, self._room = self._room, None
         return open_received(room, status)
 
     def wait(self, status: Status | None = None) -> Any:
         """`Wait`, and return the object that was received."""
-        if self._room is None:
-            self.Wait(status)
-            return None
-        status = Status() if status is None else status
+        if status is None and type(self._room) in LIBRARY_ROOMS:
+            status = Status()
         self.Wait(status)
-        return self._open(status)
+        return None if self._room is None else self._open(status)
 
     def test(self, status: Status | None = None) -> tuple[bool, Any]:
         """`Test`, and return the flag and the object that was received."""
-        status = Status() if status is None else status
+        if status is None and type(self._room) in LIBRARY_ROOMS:
+            status = Status()
         return (True, self._open(status)) if self.Test(status) else (False, None)
 
     @classmethod
@@ -239,7 +247,7 @@ class Request(RequestBase):
         cls, requests: Sequence[Request], statuses: list[Status] | None = None
     ) -> list[Any]:
         """`Waitall`, and return the objects."""
-        statuses = _growing(statuses)
+        statuses = _statuses_for(requests, statuses)
         cls.Waitall(requests, statuses)
         return _opened(requests, range(len(requests)), statuses)
 
@@ -248,7 +256,7 @@ class Request(RequestBase):
         cls, requests: Sequence[Request], statuses: list[Status] | None = None
     ) -> tuple[bool, list[Any] | None]:
         """`Testall`, and return the flag and the objects."""
-        statuses = _growing(statuses)
+        statuses = _statuses_for(requests, statuses)
         if not cls.Testall(requests, statuses):
             return False, None
         return True, _opened(requests, range(len(requests)), statuses)
@@ -273,7 +281,7 @@ class Request(RequestBase):
 
     @classmethod
     def _some_objects(cls, requests: Any, call: int, statuses: Any) -> tuple[Any, Any]:
-        statuses = _growing(statuses)
+        statuses = _statuses_for(requests, statuses)
         indices = cls._some(requests, call, statuses)
         return indices, None if indices is None else _opened(requests, indices, statuses)
 
@@ -296,10 +304,11 @@ class Request(RequestBase):
 
 
 def _opened(requests: Sequence[Request], indices: Sequence[int], statuses: Any) -> list[Any]:
-    return [
-        requests[i]._open(status) if isinstance(requests[i], Request) else None
-        for i, status in zip(indices, statuses)
-    ]
+    objects = [None] * len(indices)
+    for place, index in enumerate(indices):
+        if getattr(requests[index], "_room", None) is not None:
+            objects[place] = requests[index]._open(statuses and statuses[place])
+    return objects
 
 
 class Prequest(Request):

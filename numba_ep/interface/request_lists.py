@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mpi4py import MPI
+from numba.extending import overload, register_jitable
 
 from numba_ep.buffers.buffer import Words
 from numba_ep.interface.raw_handles import RawHandles
@@ -16,14 +17,19 @@ from numba_ep.jit.cpython import (
     bytes_data,
     clear_error,
     decref,
+    from_integer,
     new_bytes,
+    new_pair,
+    new_reference,
     sequence_items,
     sequence_length,
 )
 from numba_ep.jit.handles import python_conversion
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL, Int64s, Record, singleton
-from numba_ep.jit.shapes import conversion
+from numba_ep.jit.shapes import conversion, result_conversion
+from numba_ep.libmpi import UNDEFINED
+from numba_ep.p2p.completion import NONE
 
 #: So many fit in a `Scratch`.
 _FEW_WORDS = 128
@@ -120,6 +126,29 @@ def status_addresses(statuses: Any, requests: Any) -> Any:
     if isinstance(statuses, list):
         statuses += [Status() for _ in range(len(requests) - len(statuses))]
     return [*map(status_address, statuses)] + [0] * (len(requests) - len(statuses))
+
+
+@native
+def index_and_flag_object(index: int) -> PyObject:
+    """The native form of `index_and_flag`."""
+    number = from_integer(UNDEFINED if index == NONE else index)
+    flag = BUILTINS.false if index == NONE else BUILTINS.true
+    return PyObject(new_pair(number, new_reference(flag)) if number else 0)
+
+
+@result_conversion(index_and_flag_object)
+@register_jitable
+def index_and_flag(index: int) -> tuple[int, bool]:
+    """Return the result of `Testany`, given that of `complete_any`."""
+    return UNDEFINED if index == NONE else index, index != NONE
+
+
+def first_of(found: Any, count: int) -> list[int]:
+    """Return the start of an array as a list."""
+    return found.tolist()[:count]
+
+
+overload(first_of, strict=False)(lambda found, count: lambda found, count: list(found[:count]))
 
 
 @python_conversion

@@ -35,9 +35,13 @@ def public_names(ours: dict[str, Any]) -> list[str]:
     return sorted({*SHARED, *(name for name in own if not name.startswith("_"))})
 
 
+class OutOfScope(errors.Exception, NotImplementedError):
+    """mpi4py raises `NotImplementedError` for what its library lacks, and programs catch that."""
+
+
 def _refusal(name: str, advice: str) -> Any:
     def refuse(*args: Any, **keywords: Any) -> None:
-        raise errors.Exception(MPI.ERR_UNSUPPORTED_OPERATION, f"numba_ep has no {name}; {advice}")
+        raise OutOfScope(MPI.ERR_UNSUPPORTED_OPERATION, f"numba_ep has no {name}; {advice}")
 
     refuse.__name__, refuse.__doc__ = name, f"Out of scope; {advice}."
     refuse.out_of_scope = True  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import inspect
 import operator
+import sys
 from typing import Annotated, Any
 
 import numpy as np
@@ -148,6 +149,8 @@ class _Dropped(Record):
 class _Bridge(Record):
     #: The metaclass of handles, which `handles` sets.
     handle_metaclass: int
+    #: False on free-threaded Python, where a baton would only make threads take turns.
+    uses_baton: int
     #: Set while a thread that came back from native code has the GIL. Only a hint.
     baton: Annotated[Atomic, OWN_LINE]
     #: Python objects that native code let go of, which wait for a thread that has the GIL.
@@ -155,6 +158,7 @@ class _Bridge(Record):
 
 
 BRIDGE = singleton(_Bridge, "bridge")
+BRIDGE.uses_baton = getattr(sys, "_is_gil_enabled", lambda: True)()
 #: The objects whose addresses are in plans.
 _kept: list[Any] = []
 
@@ -207,7 +211,7 @@ def _collect_dropped() -> None:
 def _return_to_python(thread: int) -> None:
     # A thread that finds the GIL taken sleeps, though a sibling is about to drop it in its
     # next call. Spinning until it has done so saves the kernel's wake-up on every message.
-    for _ in range(_BATON_SPINS):
+    for _ in range(_BATON_SPINS if BRIDGE.uses_baton else 0):
         if not load_relaxed(BRIDGE.baton) and not exchange(BRIDGE.baton, 1):
             break
         relax()
@@ -325,7 +329,8 @@ def follow(plan: Plan, objects: Int64s) -> int:
         thread = 0
         if plan.nogil and (frame.is_large or not plan.brief):
             thread = drop_gil()
-            store_relaxed(BRIDGE.baton, 0)
+            if BRIDGE.uses_baton:
+                store_relaxed(BRIDGE.baton, 0)
         caller = this_caller()
         state = begin_call(caller)
         ok = attempt(

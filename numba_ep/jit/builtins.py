@@ -18,7 +18,7 @@ from numba_ep.jit import bridge
 from numba_ep.jit.bridge import MAX_ARGUMENTS, Plan, complaint, fill_plan, follow, kept
 from numba_ep.jit.build import compiling
 from numba_ep.jit.cpython import PyObject, sequence_items, sequence_length, vectorcall
-from numba_ep.jit.native import Native, c_entry, native
+from numba_ep.jit.native import Native, c_entry, native, redirect
 from numba_ep.jit.primitives import load_acquire, store_release, uninitialised
 from numba_ep.jit.records import Atomic, Inline, Int64s, Record, permanent
 from numba_ep.jit.shapes import Comparison, Converted, Result, Shape, shape_of, word_attribute
@@ -195,7 +195,7 @@ def _builtin(function: Any, wrap: Any, give_back: Callable[[], None]) -> Any:
     def first_call(*args: Any, **keywords: Any) -> Any:
         if (shape := shape_of(function, wrap)) is None:
             give_back()
-            builtin.__setstate__((function, (), None, builtin.__dict__))  # for its bound methods
+            redirect(builtin, function)  # for its bound methods
         else:
             with compiling():
                 activate(builtin, _plan(function, shape).address)

@@ -23,6 +23,7 @@ new_bytes = c_function("PyBytes_FromStringAndSize", wide=True)
 bytes_data = c_function("PyBytes_AsString", wide=True)
 call_one = c_function("PyObject_CallOneArg", wide=True)
 is_subtype = c_function("PyType_IsSubtype")
+new_list = c_function("PyList_New", wide=True)
 _new_tuple = c_function("PyTuple_New", wide=True)
 
 
@@ -44,6 +45,7 @@ class _Builtins(Record):
     true: int
     false: int
     integer: int
+    bytes: int
     list: int
     tuple: int
 
@@ -52,6 +54,7 @@ class _Builtins(Record):
 BUILTINS = singleton(_Builtins, "builtins")
 BUILTINS.none, BUILTINS.true, BUILTINS.false = id(None), id(True), id(False)
 BUILTINS.integer, BUILTINS.list, BUILTINS.tuple = id(int), id(list), id(tuple)
+BUILTINS.bytes = id(bytes)
 
 
 @native(inline=True)

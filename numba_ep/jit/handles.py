@@ -29,6 +29,7 @@ from numba_ep.jit import cache
 from numba_ep.jit.bridge import BRIDGE, WORD_OFFSET
 from numba_ep.jit.builtins import make_builtin
 from numba_ep.jit.cpython import PyObject
+from numba_ep.jit.equality import compare
 from numba_ep.jit.explanations import explain_attribute, explain_attributes_of
 from numba_ep.jit.literal_lists import overload_method_with_lists
 from numba_ep.jit.patches.gil import drop_gil_around_call
@@ -41,6 +42,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 _TYPES: dict[str, WordType] = {}
 _OPERATORS = {"__bool__": bool, "__len__": len, "__getitem__": operator.getitem}
+_PLAIN_DUNDERS = "__bool__", "__eq__", "__ne__"
 
 
 def word_type(name: str) -> WordType:
@@ -219,21 +221,19 @@ class Handle(metaclass=CompiledClass):
     _word: int
     numba_type: ClassVar[Any]
     _numba_type_: ClassVar[Any]
+    #: That of its kind's `live`, once `compare` has needed it.
+    _live_address: ClassVar[int] = 0
 
     @classmethod
     def _from_word(cls, word: int) -> Self:
         """Make the object for a word. A class with subclasses picks among them here."""
         return wrap(cls, word)
 
-    def __eq__(self, other: object) -> bool:
-        kind = self.numba_type
-        if not isinstance(other, kind.classes):
-            return NotImplemented
-        live = kind.live or int
-        try:
-            return live(self._word) == live(kind.to_word(other))
-        except TypeError:  # one of mpi4py's that has no word
-            return False
+    def __eq__(self, other: Any) -> Any:
+        return compare(self, other, True)  # type: ignore[arg-type]
+
+    def __ne__(self, other: Any) -> Any:
+        return compare(self, other, False)  # type: ignore[arg-type]
 
     def _constant_name(self) -> str | None:
         """Return the name of a predefined object, which is its own copy, as in mpi4py."""
@@ -377,5 +377,5 @@ def compile_methods(kind: Any, *classes: type) -> None:
         owner = kind.name.removeprefix("numba_ep.")
         explain_attributes_of(types.TypeRef(type(kind)), owner, kind.classes[:1])
     for base in {base for cls in classes for base in cls.__mro__ if issubclass(base, Handle)}:
-        for name in [name for name in vars(base) if name == "__bool__" or name[:2] != "__"]:
+        for name in [name for name in vars(base) if name in _PLAIN_DUNDERS or name[:2] != "__"]:
             make_builtin(base, name, wrap)

@@ -66,6 +66,13 @@ class Marshalling(typing.NamedTuple):
 
 #: The marshaller of each record class that has one.
 MARSHALLERS: dict[type, Marshaller] = {}
+_redirected: list[Any] = []
+
+
+def redirect(partial: Any, function: Callable[..., Any]) -> None:
+    """Give a `partial` another function. Without the GIL, a thread may be using its old parts."""
+    _redirected.append((partial.func, function))
+    partial.__setstate__((function, (), partial.keywords, partial.__dict__))
 
 
 class Native(functools.partial):
@@ -102,7 +109,7 @@ class Native(functools.partial):
         NATIVES[symbol] = _by_slot[ctypes.addressof(self.slot)] = self
 
     def _connect(self, *args: Any) -> Any:
-        self.__setstate__((Native.make_builtin(self), (), None, self.__dict__))  # type: ignore[attr-defined]
+        redirect(self, Native.make_builtin(self))
         return self(*args)
 
     @functools.cached_property

@@ -18,6 +18,7 @@ from numba_ep.jit.native import Native
 F = TypeVar("F", bound=Callable[..., Any])
 #: The functions that a shape may apply to one or two parameters, and their native forms.
 _CONVERSIONS: dict[Any, tuple[Native | None, ...]] = {}
+_RESULT_CONVERSIONS: dict[Any, Native] = {}
 _DECIDING = {*dis.hasjrel, *dis.hasjabs, dis.opmap["IS_OP"]}
 word_attribute = operator.attrgetter("_word")
 
@@ -31,6 +32,16 @@ def conversion(*natives: Any) -> Callable[[F], F]:
 
     def mark(function: F) -> F:
         _CONVERSIONS[function] = natives or (None,)
+        return function
+
+    return mark
+
+
+def result_conversion(native: Any) -> Callable[[F], F]:
+    """Mark a function of a native's result, and name a second native that makes the same object."""
+
+    def mark(function: F) -> F:
+        _RESULT_CONVERSIONS[function] = native
         return function
 
     return mark
@@ -126,6 +137,8 @@ def shape_of(method: Any, wrap: Any) -> Shape | None:
         return Result()
 
     def symbol_for(value: Any) -> Any:
+        if isinstance(value, FunctionType):
+            value = _RESULT_CONVERSIONS.get(value, value)
         if isinstance(value, Native):
             return lambda *arguments: call(value, arguments)
         if value is wrap:

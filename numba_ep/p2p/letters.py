@@ -14,6 +14,7 @@ from numba_ep.p2p.probes import CLAIMS, probe, receive_message
 from numba_ep.p2p.statuses import bytes_in
 from numba_ep.p2p.transfers import isend, pattern_mask, receive
 from numba_ep.passthrough.functions import declare
+from numba_ep.state import roles
 from numba_ep.state.requests import GROWS, HELD
 
 RECV_CALL, SENDRECV_CALL = declare("recv", 0, "Recv"), declare("sendrecv", 0, "Isend")
@@ -51,7 +52,10 @@ def _fill(letter: Letter, word: int, call: int, source: int, tag: int, status: i
 
 
 @native(nogil=True)
-def receive_letter(word: int, call: int, source: int, tag: int, status: int) -> Letter:
+def receive_letter(
+    word: roles.Comm, call: roles.Call, source: roles.Source, tag: roles.RecvTag,
+    status: roles.Status,
+) -> Letter:  # fmt: skip
     """A blocking receive. The letter is for `discard`, and is empty if it is from PROC_NULL."""
     letter = Letter(allocate_zeroed(Letter.SIZE))
     outcome = uninitialised(Outcome)
@@ -61,10 +65,22 @@ def receive_letter(word: int, call: int, source: int, tag: int, status: int) -> 
     return letter
 
 
+@native(nogil=True)
+def receive_claimed_letter(word: roles.Request, call: roles.Call, status: roles.Status) -> Letter:
+    """Likewise, for a message that an endpoint's probe has claimed."""
+    letter, buffer = Letter(allocate_zeroed(Letter.SIZE)), uninitialised(Buffer)
+    set_bytes(buffer, letter.address, Letter.SIZE)
+    outcome = uninitialised(Outcome)
+    if not attempt(outcome, function_address(receive_message), word, call | GROWS, buffer, status):
+        discard(letter)
+        rethrow(outcome)
+    return letter
+
+
 @native(nogil=True, keeps=True)
 def exchange_letters(
-    word: int, call: int, sent: Buffer, dest: int, sendtag: int, source: int, recvtag: int,
-    status: int,
+    word: roles.Comm, call: roles.Call, sent: Buffer, dest: roles.Dest, sendtag: roles.SendTag,
+    source: roles.Source, recvtag: roles.RecvTag, status: roles.Status,
 ) -> Letter:  # fmt: skip
     """Send a buffer while receiving a letter. The call passes through as `Isend`."""
     pattern_mask(enter(word, call), source, recvtag)  # which may raise, before anything is sent

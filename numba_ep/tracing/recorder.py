@@ -25,7 +25,7 @@ from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.state.comms import Comm
 from numba_ep.state.pools import CAPACITY, Pool, record_at
 from numba_ep.state.rankmaps import endpoint_at
-from numba_ep.state.requests import PERSISTENT, REQUESTS, Request
+from numba_ep.state.requests import HELD, PERSISTENT, REQUESTS, Request
 from numba_ep.state.tracks import (
     COMPLETED,
     FAILED,
@@ -269,7 +269,7 @@ def record(plan: Plan, run: Invocation) -> int:
         event.nbytes = _bytes_of(Buffer(w[plan.sent])) or _bytes_of(Buffer(w[plan.received]))
         event.flags |= 0 if ok else FAILED
         event.end = end
-        if ok and (plan.action == TRANSFERS or event.call & PERSISTENT):
+        if ok and event.call & (HELD if plan.action == TRANSFERS else PERSISTENT):
             event.request = run.result
         if _found_nothing(plan, run):
             track.polling = event.address

@@ -18,7 +18,7 @@ from numba_ep.jit.compilations import after_each_compilation
 from numba_ep.jit.native import NATIVES, Native, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import singleton
-from numba_ep.p2p import completion, control, probes, transfers
+from numba_ep.p2p import completion, control, letters, probes, transfers
 from numba_ep.state.comms import Comm
 from numba_ep.state.requests import REQUESTS, Request
 from numba_ep.state.roles import Subject
@@ -36,6 +36,8 @@ _POOLS = {
 }
 _ACTIONS: dict[Any, int] = {
     lifetime.abort: recorder.ABORTS,
+    letters.receive_letter: recorder.TRANSFERS,
+    letters.exchange_letters: recorder.TRANSFERS,
     probes.probe: recorder.PROBES,
     control.start: recorder.STARTS,
     control.start_all: recorder.STARTS,
