@@ -18,7 +18,7 @@ __all__ = ["ANY_SOURCE", "ANY_TAG", "COMM_WORLD", "KERNELS", "PROC_NULL", "Reque
 KERNELS = {
     *("pingpong", "pingpong_used", "pingpong_f32", "pingpong_any", "stream", "ring", "exchange"),
     *("barrier", "allreduce", "allreduce_used", "allreduce_f32", "bcast"),
-    *("stencil", "cg", "particle_mesh", "memory"),
+    *("stencil", "cg", "particle_mesh", "even_load", "moving_load", "hot_spot", "memory"),
 }
 if get_vendor()[0] == "Open MPI":
     KERNELS.remove("stream")  # In numba-mpi 1.3, waitall corrupts the heap there.

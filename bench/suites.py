@@ -98,6 +98,8 @@ NETWORK_WINDOWS = rows("accumulate put", (8, 2 * MiB), 0.85) | {"fetch_busy_crea
 PYTHON = dict.fromkeys(BASICS, 0.5) | rows("pingpong allreduce", SIZES[2:], 1)
 FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 2)
 APPLICATIONS = {"stencil/64": 1.7, "cg/1024": 1.4, f"particle_mesh/{MiB}": 2, "stencil/2048": None}
+SHARING = rows("moving_load", (100, 1000, 20_000), 1.6) | rows("even_load", (100, 20_000), 0.97)
+SHARING |= rows("hot_spot", (4096,))
 CROWD = rows("ring allreduce bcast alltoall", (8, 64 * KiB)) | {"barrier/0": None}
 
 RUN = Contestant("run", threads=2)
@@ -126,6 +128,8 @@ def _one_process() -> Iterator[Table]:
     fork_join = (Contestant("fork-join", threads=2),)
     title = "Whole applications, per step"
     yield Table("applications", title, RUN, IN_PYTHON, APPLICATIONS, fork_join)
+    title = "Loads that waiting endpoints share, against processes of one thread, per step"
+    yield Table("sharing", title, RUN, on_both("numba-mpi"), SHARING)
 
 
 def _two_processes(library: str) -> Iterator[Table]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numba import njit, prange
 
-from bench import applications, calls, collectives, datatypes, messages, windows
+from bench import applications, calls, collectives, datatypes, messages, sharing, windows
 from bench.library import LIBRARY, MPI
 from bench.rows import ON_GRID, split
 
@@ -27,7 +27,7 @@ def lacks(row: str) -> bool:
 
 def is_application(row: str) -> bool:
     """Whether the row has a checksum, which its kernel leaves in its last array."""
-    return split(row)[0] in APPLICATIONS
+    return split(row)[0] in APPLICATIONS or hasattr(sharing, f"{split(row)[0]}_state")
 
 
 @functools.cache
@@ -37,8 +37,9 @@ def plain(name: str) -> Callable:
         return windows.kernel(name, loop)
     if name.endswith(ON_GRID):
         return collectives.on_grid(plain(name.removesuffix(ON_GRID)))
-    if hasattr(datatypes, f"{name}_state"):
-        return getattr(datatypes, name)
+    for module in (datatypes, sharing):
+        if hasattr(module, f"{name}_state"):
+            return getattr(module, name)
     if name in FACES:
         return calls.pingpong_packed if LIBRARY == "mpi4py" else calls.pingpong
     if name == "exchange":  # only those who have this row can import it
@@ -99,7 +100,8 @@ def arguments(row: str, rank: int, ranks: int) -> tuple:
     """The arrays that one rank passes to the row's kernel."""
     name, size = split(row)
     if is_application(row):
-        return *getattr(applications, f"{name}_state")(size, rank, ranks), np.zeros(1)
+        module = applications if name in APPLICATIONS else sharing
+        return *getattr(module, f"{name}_state")(size, rank, ranks), np.zeros(1)
     if hasattr(datatypes, f"{name}_state"):
         return getattr(datatypes, f"{name}_state")(size, rank, ranks)
     dtype = np.float32 if name.endswith("_f32") else np.float64

@@ -28,6 +28,7 @@ from numba_ep.collectives.seats import (
     Ring,
     seat_of,
 )
+from numba_ep.engine.helping import haste
 from numba_ep.engine.waiting import SPINS_PER_RELAX
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
@@ -130,7 +131,7 @@ def await_flag(meeting: Meeting, flag: Atomic, rank: int) -> None:
         if spins <= 0:
             found = await_late(meeting.comm, flag, rank, word)
             break
-        spins -= SPINS_PER_RELAX
+        spins -= SPINS_PER_RELAX * haste()
         relax()
         found = load_acquire(flag)
     if found != word:

@@ -19,12 +19,19 @@ class _Offered(Record):
 
 
 OFFERED = singleton(_Offered, "offered")
+_HASTE = 8
 
 
 @native(inline=True)
 def has_offers() -> bool:
     """Tell whether some loop of the process may have pieces to take."""
     return load_acquire(OFFERED.loops) != 0  # pairs with the exchange in `sharing.offers`
+
+
+@native(inline=True)
+def haste() -> int:
+    """Return how many spins one counts for. Beside a loop, a wait spins for only one round trip."""
+    return _HASTE if has_offers() else 1
 
 
 @native(inline=True)

@@ -8,6 +8,7 @@ from numba_ep.buffers.buffer import Buffer, narrow
 from numba_ep.buffers.spans import Span, pack, set_span, unpack
 from numba_ep.engine.comms import enter
 from numba_ep.engine.delivery import fits, start_receive
+from numba_ep.engine.helping import haste
 from numba_ep.engine.inbox import consume, payload_of, peek
 from numba_ep.engine.matching import matches
 from numba_ep.engine.outbox import send_at_once, start_send
@@ -185,7 +186,7 @@ def receive_at_once(
         if spins <= 0:
             return False
         relax()
-        spins -= SPINS_PER_RELAX
+        spins -= SPINS_PER_RELAX * haste()
         envelope = peek(inbox)
     if envelope.kind != EAGER or envelope.token or not fits(envelope, span.nbytes, span.signature):
         return False

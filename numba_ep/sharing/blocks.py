@@ -22,6 +22,8 @@ from numba_ep.jit.system import allocate_lines, free, get_thread_value, set_thre
 DONE = -1
 HELD = 1
 _LINE = OWN_LINE.bytes
+#: So many iterations dwarf the cost of a piece, whatever they do. A long block gets more pieces.
+_AMPLE, _MOST_PIECES = 1 << 15, 256
 
 
 class Block(Record):
@@ -84,9 +86,16 @@ def row_length(loop: Loop, index: int) -> int:
     return max(row[loop.depth] - row[0] + 1, 0)
 
 
+@native(inline=True)
+def _count_pieces(length: int, blocks: int, pieces: int) -> int:
+    if blocks == 1 or pieces == 1:
+        return 1
+    return max((pieces + blocks - 1) // blocks, min(length // _AMPLE, _MOST_PIECES))
+
+
 @native
 def open_job(job: Job, loop: Loop, pieces: int) -> None:
-    """Divide a loop into blocks, and those into about so many pieces in all."""
+    """Divide a loop into blocks, and those into at least so many pieces in all; 1 cuts none."""
     count = call_c(THREADS.get_num_threads)
     room = (8 * (loop.operand_count + loop.size_count + 2 * loop.depth)) | (_LINE - 1)
     job.loop, job.count = loop, count
@@ -98,7 +107,7 @@ def open_job(job: Job, loop: Loop, pieces: int) -> None:
         block.first_row = index * share + min(index, extra)
         block.rows = share + (index < extra)
         block.length = row_length(loop, block.first_row) if block.rows == 1 else block.rows
-        block.pieces = min(block.length, (pieces + count - 1) // count if count > 1 else 1)
+        block.pieces = min(block.length, _count_pieces(block.length, count, pieces))
         block.room = Int64s(job.blocks[count].address + index * (room + 1))
         store_relaxed(block.state, 0 if block.pieces else DONE)
         job.busy_count += block.pieces != 0

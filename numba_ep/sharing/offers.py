@@ -42,9 +42,9 @@ from numba_ep.state.endpoints import PROCESS
 from numba_ep.state.locks import back_off, try_lock, unlock, wake
 from numba_ep.supervision.crews import Crew
 
-#: The pieces of a loop. A helper is away from its own wait for one of them, and the threads of a
-#: loop finish about one apart. Each costs some tens of nanoseconds.
-PIECES = 32
+#: The fewest pieces of a loop. A helper is away from its own wait for one of them, and the threads
+#: of a loop finish about one apart. Each costs 0.1 to 0.2 microseconds.
+PIECES = 16
 _SLOTS = 62
 #: A thread keeps to a job at least this long, as to pass a block on costs several cache misses.
 _TURN = 20 * MICROSECOND
