@@ -49,6 +49,19 @@ def test_a_planted_fault_in_windows_is_caught(fault, tmp_path):
         check(WINDOWS, tmp_path, {"RANDOM_PROGRAMS_WINDOW_FAULT": fault})
 
 
+OVERLAPS = Batch(seed=6, ranks=2, processes=1, tcp=False, programs=1, kinds=("overlap",))
+
+
+def test_compiled_probes_and_nonblocking_collectives(tmp_path):
+    check(OVERLAPS, tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["buffers", "tags"])
+def test_a_planted_fault_in_probes_or_nonblocking_collectives_is_caught(fault, tmp_path):
+    with pytest.raises(AssertionError, match="mpi4py    {"):
+        check(OVERLAPS, tmp_path, {"RANDOM_PROGRAMS_OVERLAP_FAULT": fault})
+
+
 def _loops(launch, *arguments, **options):
     command = ["-m", "random_programs.loops"]
     return launch(command, *map(str, arguments), env={"NUMBA_NUM_THREADS": 2}, **options)

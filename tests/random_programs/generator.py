@@ -6,6 +6,7 @@ KINDS = (
     *["messages"] * 5,
     *["collective"] * 8,
     *["derive", "burst"] * 3,
+    *["overlap"] * 2,
     *["shift", "cancel", "flood", "free", "window", "window_burst"],
 )
 

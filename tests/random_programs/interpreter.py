@@ -19,12 +19,13 @@ from random_programs.bursts import burst
 from random_programs.collectives import collective
 from random_programs.communicators import derive
 from random_programs.messages import cancel, flood, messages, shift
+from random_programs.overlaps import overlap
 from random_programs.window_bursts import window_burst
 from random_programs.windows import window
 
 STEPS = {
     step.__name__: step
-    for step in (burst, cancel, collective, flood, messages, shift, window, window_burst)
+    for step in (burst, cancel, collective, flood, messages, overlap, shift, window, window_burst)
 }
 PATIENCE = 40
 
