@@ -30,6 +30,7 @@ from numba_ep.collectives.seats import (
 )
 from numba_ep.engine.helping import haste
 from numba_ep.engine.waiting import SPINS_PER_RELAX
+from numba_ep.jit.cache_hints import prefetch
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     load_acquire,
@@ -46,6 +47,8 @@ from numba_ep.state.comms import Comm
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 #: A rank asks for the line of the seat this far on, so that it never stalls.
 _PREFETCHED = 6
+#: Likewise for the seats of a sender that may have run ahead.
+_READ_AHEAD = 2
 
 
 class Meeting(Record):
@@ -84,12 +87,11 @@ def begin_meeting(meeting: Meeting, comm: Comm, terms: Terms, nbytes: int, for_a
             meeting.data_pitch = -own.pitch
         used += (nbytes + 63) & -64
     meeting.is_full = for_all or own.ahead == MOST_AHEAD - 1 or used > own.limit
+    terms.form = (terms.form & ~WAITS_FOR_ALL) | (WAITS_FOR_ALL * meeting.is_full)
     if not meeting.is_full:
-        terms.form &= ~WAITS_FOR_ALL
         own.ahead += 1
         own.used = used
         return
-    terms.form |= WAITS_FOR_ALL
     own.turn = turn + 1
     own.ahead = own.used = 0
     if comm.size == 2:
@@ -180,6 +182,8 @@ def fetch(meeting: Meeting, rank: int) -> int:
     """After `post`, return the address of what a rank shows, once it is there."""
     if not meeting.is_full:
         await_rank(meeting, rank)
+        comm = meeting.comm
+        prefetch(seat_of(comm, rank, comm.collectives.meetings + _READ_AHEAD).address)
     return shown_by(meeting, rank)
 
 

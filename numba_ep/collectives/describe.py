@@ -139,8 +139,12 @@ def _blocks(
     call: Call, side: Side, comm: Comm, buffer: Buffer, writing: bool, blocks: int, table: Int64s
 ) -> None:
     if not table:
-        narrow_blocks(comm, buffer, writing, max(blocks, 1))
-        _adopt(side, buffer, buffer.count * buffer.itemsize, buffer.count * buffer.itemsize)
+        unit = max(blocks * buffer.itemsize, 1)
+        count = buffer.nbytes // unit
+        if buffer.flags or count * unit != buffer.nbytes or not blocks:
+            narrow_blocks(comm, buffer, writing, max(blocks, 1))
+            count = buffer.count
+        _adopt(side, buffer, count * buffer.itemsize, count * buffer.itemsize)
     elif call.number & TYPED:
         _typed_blocks(side, comm, buffer, writing, blocks, table)
     else:

@@ -76,6 +76,13 @@ def _compare(comm: Comm, terms: Terms, entry: _Entry, author: int) -> None:
         fail(comm, trouble.problem, trouble.rank, trouble.theirs, trouble.ours)
 
 
+@native(inline=True)
+def next_entry(comm: Comm) -> _Entry:
+    """Return where a rank's next terms go, if its page is not full."""
+    own = comm.collectives
+    return _Page(own.page).entries[_PAGE_ENTRIES - own.entries_left]
+
+
 @native
 def enter_terms(comm: Comm, terms: Terms) -> None:
     """Raise if a rank of this process had other terms for this call. Hold no lock."""
@@ -84,7 +91,7 @@ def enter_terms(comm: Comm, terms: Terms) -> None:
         if not comm.word or _local_ranks(comm) == 1:  # a stand-in shares no context
             return
         _turn_page(comm)
-    entry = _Page(own.page).entries[_PAGE_ENTRIES - own.entries_left]
+    entry = next_entry(comm)
     own.entries_left -= 1
     terms.signature = 0  # which may differ between two groups, and which each message carries
     if not load_relaxed(entry.author) and compare_exchange(entry.author, 0, _BEING_WRITTEN):

@@ -116,7 +116,8 @@ def _barrier(comm: Comm, number: int) -> bool:
 
 
 def _way_for(kind: int) -> Any:
-    def way(comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int) -> bool:
+    # A bool would be stored as a byte and read back as a word, which stalls the processor.
+    def way(comm: Comm, number: int, sent: Buffer, received: Buffer, root: int, op: int) -> int:
         if kind == BARRIER:
             return _barrier(comm, number)
         if not 0 <= root < comm.size:

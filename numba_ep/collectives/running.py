@@ -10,7 +10,7 @@ from numba_ep.arguments.collective import (
 )
 from numba_ep.buffers.spans import Span, hold, set_part
 from numba_ep.collectives.leaders import take_ticket
-from numba_ep.collectives.ledger import enter_terms
+from numba_ep.collectives.ledger import enter_terms, next_entry
 from numba_ep.collectives.library import suits_library
 from numba_ep.collectives.planning import plan
 from numba_ep.collectives.reuse import keep_schedule, kept_schedule, release_schedule
@@ -27,6 +27,7 @@ from numba_ep.engine.posting import (
     start_compound,
 )
 from numba_ep.engine.requests import drop_later, let_go_later
+from numba_ep.jit.cache_hints import prefetch
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import copy_bytes, store_relaxed
 from numba_ep.jit.system import add_reference
@@ -149,6 +150,8 @@ def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     """
     own = comm.collectives
     checks &= call.kind < NEIGHBOR_ALLGATHER
+    if own.entries_left:
+        prefetch(next_entry(comm).address)
     schedule = kept_schedule(call, comm)
     if schedule:
         _equip(schedule, call)

@@ -8,10 +8,10 @@ move between cores, so now and then a piece is copied half in each way, and the 
 from __future__ import annotations
 
 from numba_ep.buffers.spans import Span, pack
+from numba_ep.jit.cache_hints import finish_stores, stream_line
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import copy_bytes
 from numba_ep.jit.system import now
-from numba_ep.jit.uncached import finish_stores, stream_line
 from numba_ep.state.endpoints import Endpoint
 from numba_ep.state.inboxes import LINE
 
