@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from numba_ep.engine import network
 from numba_ep.engine.copying import has_chunks, help_to_copy
-from numba_ep.engine.helping import has_offers, help_siblings
+from numba_ep.engine.helping import has_offers, haste, help_siblings
 from numba_ep.engine.library import is_attended, poke_if_due
 from numba_ep.engine.progress import serve, serve_fully, sweep
 from numba_ep.engine.sleeping import REVIEW_EVERY, Waiter, sleep, submit
@@ -142,7 +142,7 @@ def linger(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
 @native(inline=True)
 def pause(waiter: Waiter, endpoint: Endpoint, site: Site) -> None:
     """Advance the endpoint's traffic, and let a little time pass. Hold no lock."""
-    waiter.spins += 1
+    waiter.spins += haste()
     if has_chunks(endpoint.job):
         help_to_copy(endpoint.job)
         waiter.spins = waiter.since = 0
