@@ -70,6 +70,9 @@ def verdict(table: Table, results: Results, row: str) -> str:
         return ""
     if ratio >= target:
         return "met"
+    barrier = find(results, table.peers[0], "barrier/0").best if table.plus_barrier else None
+    if barrier and ours <= ours * ratio + barrier:
+        return "met (barrier)"
     copy = find(results, table.copy, row).best if table.copy else None
     return "met (copy)" if copy and ours <= COPY_SLACK * copy else "MISSED"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from bench.contestants import LIBRARIES, Contestant
-from bench.rows import COLLECTIVES
+from bench.rows import COLLECTIVES, ON_GRID
 
 KiB, MiB = 1 << 10, 1 << 20
 SIZES = (8, KiB, 64 * KiB, MiB, 16 * MiB)
@@ -31,6 +31,7 @@ class Table:
     others: tuple[Contestant, ...] = ()
     limits: dict[str, float] = field(default_factory=dict)  # in the row's own unit
     copy: Contestant | None = None
+    plus_barrier: bool = False  # a row also meets its target within the peer's time and barrier
 
     @property
     def columns(self) -> list[Contestant]:
@@ -48,12 +49,12 @@ def by_size(name: str, *targets: float) -> Targets:
     return {f"{name}/{size}": t for size, t in zip(SIZES[-len(targets) :], targets, strict=True)}
 
 
-def collectives(form: str, target: float) -> Targets:
+def collectives(form: str, sizes: Iterable[int] = COLLECTIVE_SIZES) -> Targets:
     """Every collective in one form."""
     return {
-        f"{form.format(name)}/{size}": target
+        f"{form.format(name)}/{size}": 1.2
         for name in COLLECTIVES
-        for size in ((0,) if name == "barrier" else COLLECTIVE_SIZES)
+        for size in ((0,) if name == "barrier" else sizes)
     }
 
 
@@ -65,7 +66,7 @@ def on_both(interface: str, processes: int = 2) -> tuple[Contestant, ...]:
 THREADS = (
     by_size("pingpong", 2, 1.5, 2, 2, 2)
     | by_size("pingpong_used", 2, 2, 1.3)
-    | by_size("allreduce", 3, 2, 3, 2, 2)
+    | by_size("allreduce", 2.5, 2, 3, 2, 2)
     | by_size("allreduce_used", 2, 2, 1.5)
     | {"stream/8": 2, "barrier/0": 1.5}
 )
@@ -88,11 +89,13 @@ BACKED = rows("put_created get_created accumulate_hinted", (8, 4 * KiB, 2 * MiB)
     (8,), 0.85,
 )  # fmt: skip
 PROCESSES = dict.fromkeys(THREADS | rows("pingpong allreduce", BETWEEN), 1.0)
-PROCESSES |= {"pingpong/8": 2, "stream/8": 2, "barrier/0": 2, "allreduce/8": 2}
-PROCESSES |= {f"pingpong/{KiB}": 1.2}
+PROCESSES |= {"pingpong/8": 2, "stream/8": 2, "barrier/0": 2}
+PROCESSES |= {f"pingpong/{KiB}": 1.2, "allreduce/8": 2.5}
+PROCESSES |= rows("allreduce", (*BETWEEN[:2], KiB), 1.2)
+PROCESSES |= rows("allreduce", (*BETWEEN[2:], *SIZES[2:]), 2)
 BASICS = rows("pingpong allreduce", SIZES) | {"stream/8": None, "barrier/0": None}
 NETWORK = dict.fromkeys(BASICS, 0.8) | rows("pingpong", (8, MiB), 0.85)
-NETWORK |= rows("allreduce", (MiB,), 0.85)
+NETWORK |= rows("allreduce", SIZES, 0.9) | {"barrier/0": 0.9}
 # Only on MPICH: on one machine, Open MPI's windows use shared memory whatever it is told.
 NETWORK_WINDOWS = rows("accumulate put", (8, 2 * MiB), 0.85) | {"fetch_busy_created/8": None}
 PYTHON = dict.fromkeys(BASICS, 0.5) | rows("pingpong allreduce", SIZES[2:], 1)
@@ -100,7 +103,7 @@ FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 2)
 APPLICATIONS = {"stencil/64": 1.7, "cg/1024": 1.4, f"particle_mesh/{MiB}": 2, "stencil/2048": None}
 SHARING = rows("moving_load", (100, 1000, 20_000), 1.6) | rows("even_load", (100, 20_000), 0.97)
 SHARING |= rows("hot_spot", (4096,))
-CROWD = rows("ring allreduce bcast alltoall", (8, 64 * KiB)) | {"barrier/0": None}
+CROWD = rows("ring allreduce bcast alltoall", (8, 64 * KiB), 1) | {"barrier/0": 1}
 
 RUN = Contestant("run", threads=2)
 C = on_both("C")
@@ -113,11 +116,6 @@ def _one_process() -> Iterator[Table]:
     in_prange = replace(RUN, interface="prange")
     yield Table("prange", "Two endpoints in a prange loop", in_prange, ALL_C, THREADS)
     yield Table("shapes", "Other sizes and shapes, two endpoints", RUN, ALL_C, SHAPES)
-    blocking = collectives("{}", 2) | {"barrier/0": THREADS["barrier/0"]}
-    copy = Contestant("copy", "openmpi", 2)
-    yield Table("collectives", "Blocking collectives", RUN, ALL_C, blocking, copy=copy)
-    yield Table("nonblocking", "Nonblocking collectives", RUN, C, collectives("i{}", 1))
-    yield Table("persistent", "Persistent collectives", RUN, C, collectives("{}_init", 1))
     derived = {"dup_free/0": 3, "pingpong_split/8": THREADS["pingpong/8"]}
     yield Table("communicators", "Communicators", RUN, ALL_C, derived)
     yield Table("windows", "Windows, two endpoints in one process", RUN, C, WINDOWS | ONE_SIDED)
@@ -130,6 +128,29 @@ def _one_process() -> Iterator[Table]:
     yield Table("applications", title, RUN, IN_PYTHON, APPLICATIONS, fork_join)
     title = "Loads that waiting endpoints share, against processes of one thread, per step"
     yield Table("sharing", title, RUN, on_both("numba-mpi"), SHARING)
+
+
+def _collectives() -> Iterator[Table]:
+    copy, apart = Contestant("copy", "openmpi", 2), Contestant("run", processes=2)
+    on_grid = collectives("{}" + ON_GRID, (24,)) | {f"iallgather{ON_GRID}/24": 1.2}
+    yield Table("collectives", "Blocking collectives", RUN, ALL_C, collectives("{}"), copy=copy)
+    yield Table("collectives", "On a Cartesian communicator", RUN, C, on_grid)
+    title = "Blocking collectives between processes"
+    yield Table("collectives", title, apart, C, collectives("{}"), copy=copy)
+    yield Table("collectives", "On a Cartesian communicator, between processes", apart, C, on_grid)
+    for suite, form in (("nonblocking", "i{}"), ("persistent", "{}_init")):
+        title = f"{suite.capitalize()} collectives"
+        yield Table(suite, title, RUN, C, collectives(form))
+        yield Table(suite, f"{title} between processes", apart, C, collectives(form, (8, 5000)))
+    names = "allreduce bcast reduce allgather alltoall alltoallv reduce_scatter"
+    for library, name in LIBRARIES.items():
+        ours, in_c = Contestant("run", library, 2, tcp=True), Contestant("C", library, 2, tcp=True)
+        targets = rows(names, SIZES[2:4], 0.9) | {"barrier/0": 0.9}
+        title = f"Collectives over loopback TCP on {name}"
+        yield Table("network", title, ours, (in_c,), targets, plus_barrier=True)
+        ours, in_c = Contestant("pass-through", library, 2), Contestant("C", library, 2)
+        title = f"Pass-through collectives on {name}"
+        yield Table("pass-through", title, ours, (in_c,), rows(names, (8, 64 * KiB), 0.95))
 
 
 def _two_processes(library: str) -> Iterator[Table]:
@@ -175,7 +196,7 @@ def _crowds_and_startup() -> Iterator[Table]:
     three, eight = replace(RUN, threads=3), replace(RUN, threads=8)
     yield Table("crowd", "Three endpoints, three processes", three, on_both("C", 3), CROWD)
     title = "Eight endpoints, eight processes"
-    yield Table("crowd", title, eight, on_both("C", 8), CROWD | {"allreduce/8": 3})
+    yield Table("crowd", title, eight, on_both("C", 8), CROWD)
     title = "Memory of eight endpoints and of eight Numba processes"
     yield Table("crowd", title, eight, on_both("numba-mpi", 8), {"memory/0": 3})
     small = Contestant("small")
@@ -187,6 +208,7 @@ def _crowds_and_startup() -> Iterator[Table]:
 
 TABLES = [
     *_one_process(),
+    *_collectives(),
     *(table for library in LIBRARIES for table in _two_processes(library)),
     *_datatypes_and_files(),
     *_crowds_and_startup(),

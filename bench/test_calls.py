@@ -7,7 +7,7 @@ from bench import suites, workloads
 from bench.rows import split
 from bench.worker import CHECKED_STEPS, team_sample
 
-ROWS = suites.THREADS | suites.WINDOWS | suites.FACES | suites.collectives("{}", 2)
+ROWS = suites.THREADS | suites.WINDOWS | suites.FACES | suites.collectives("{}")
 ROWS |= {"dup_free/0": None, "iallreduce/8": None, "allreduce_init/8": None}
 
 
