@@ -93,7 +93,5 @@ if _typing.TYPE_CHECKING:
     from numba_ep.interface.forwarded import *  # noqa: F403
 else:
     __all__ = _scope.public_names(globals())
-    __getattr__ = _scope.from_mpi4py
-
-    def __dir__():
-        return sorted({*globals(), *__all__})
+    _forwarded = _scope.forwarded(globals())
+    globals().update(_forwarded)

@@ -20,6 +20,7 @@ PUBLIC = {
     name: value
     for name, value in vars(ep).items()
     if name in ep.__all__
+    and name not in ep._forwarded
     and (inspect.isclass(value) or inspect.isfunction(value))
     and value.__module__.startswith("numba_ep")
 }

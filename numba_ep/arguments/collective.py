@@ -34,6 +34,11 @@ FORMATS["collective"] = lambda name: call_name((name & 0xFFFFFFFF) << CALL_OPTIO
 _OTHER_CALL = problem(
     MPI.ERR_OTHER, "rank {0} calls {1:collective} where this one calls {2:collective}"
 )
+_OTHER_MODE = problem(
+    MPI.ERR_OTHER,
+    "of this rank and rank {0}, only one makes the call in compiled code, where it reduces numbers "
+    "and not objects: compile it on all ranks or on none, or use the uppercase call on arrays",
+)
 _OTHER_ROOT = problem(MPI.ERR_ROOT, "rank {0} has root {1} where this one has root {2}")
 _OTHER_COUNTS = problem(MPI.ERR_COUNT, "rank {0} gives other counts than this one")
 _OTHER_OP = problem(MPI.ERR_OP, "rank {0} reduces with {1:op} where this one does with {2:op}")
@@ -240,7 +245,11 @@ def compare_terms(trouble: Trouble, ours: Terms, theirs: Terms, rank: int) -> No
     if _identity(ours) != _identity(theirs):
         their_call = _identity(theirs) | (theirs.name & 0xFFFFFFFF)
         our_call = _identity(ours) | (ours.name & 0xFFFFFFFF)
-        note_trouble(trouble, _OTHER_CALL, rank, their_call, our_call)
+        other_call = _OTHER_CALL
+        if not (ours.name ^ theirs.name) & 0xFFFFFFFF and (ours.form ^ theirs.form) & VECTOR:
+            if reduces(kind_of(theirs.form if ours.form & VECTOR else ours.form)):
+                other_call = _OTHER_MODE
+        note_trouble(trouble, other_call, rank, their_call, our_call)
     kind = kind_of(ours.form)
     other_root = _OTHER_ROOT if is_rooted(kind) else _OTHER_COUNTS
     note_trouble(trouble, other_root, rank, theirs.root, ours.root)

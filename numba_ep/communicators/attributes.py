@@ -6,6 +6,7 @@ A communicator that has any is marked, so that a compiled `Dup` or `Free` of ano
 from __future__ import annotations
 
 from numba_ep.communicators.notes import Notes, call_key
+from numba_ep.communicators.queries import live_comm
 from numba_ep.engine.comms import enter
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
@@ -24,6 +25,8 @@ def mark(word: int, call: int) -> int:
 
 def notes_of(word: int, call: int) -> Notes:
     """Return the notes of a communicator."""
+    if notes := _notes.get(live_comm(word)):
+        return notes
     comm = Comm(mark(word, call))
     if comm.word not in _notes:
         is_self = comm.word == comm.endpoint.comm_self

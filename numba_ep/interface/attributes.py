@@ -88,7 +88,7 @@ class Attributes(CommBase):
     @or_mpi4py
     def Get_attr(self, keyval: int) -> Any:
         """Return an attribute, or None."""
-        notes = self._notes("Get_attr")
+        notes = notes_of(self._word, _GET_ATTR)
         if keyval == MPI.TAG_UB:
             return TAG_UB
         if keyval in _LIBRARY_KEYS:

@@ -35,7 +35,7 @@ from numba_ep.passthrough.comms import library_handle
 from numba_ep.passthrough.functions import declare
 from numba_ep.state.requests import GROWS, HELD
 
-MPROBE, _IMPROBE = declare("Mprobe", WAITS | CLAIMS), declare("Improbe", CLAIMS)
+MPROBE, IMPROBE = declare("Mprobe", WAITS | CLAIMS), declare("Improbe", CLAIMS)
 _RECV, _IRECV = declare("Message.Recv", 0, "Mrecv"), declare("Message.Irecv", HELD, "Imrecv")
 
 
@@ -85,7 +85,7 @@ class Message(RawHandles):
         status: Status | None = None,
     ) -> Message | None:  # fmt: skip
         """Claim a matching message, if one has come."""
-        word = probe(comm._word, _IMPROBE, source, tag, status_address(status))
+        word = probe(comm._word, IMPROBE, source, tag, status_address(status))
         return wrap(Message, word) if word else None
 
     @method

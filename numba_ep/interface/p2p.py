@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numba_ep.interface.base import CommBase
-from numba_ep.interface.message import MPROBE, Message
+from numba_ep.interface.message import IMPROBE, MPROBE, Message
 from numba_ep.interface.request import Prequest, Request
 from numba_ep.interface.status import Status, status_address
 from numba_ep.jit.handles import method, wrap
@@ -184,4 +184,9 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> Message | None:
         """Claim a matching message, if one has come."""
-        return Message.Iprobe(self, source, tag, status)
+        word = self._claim(source, tag, status)
+        return wrap(Message, word) if word else None
+
+    @method
+    def _claim(self, source: int, tag: int, status: Status | None) -> int:
+        return probe(self._word, IMPROBE, source, tag, status_address(status))

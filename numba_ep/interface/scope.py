@@ -72,10 +72,10 @@ _OUT_OF_SCOPE = {name: _refusal(name, _ADVICE[name]) for name in _ADVICE.keys() 
 _OUT_OF_SCOPE |= {"Session": Session, "SESSION_NULL": Session()}
 
 
-def from_mpi4py(name: str) -> Any:
-    """Return mpi4py's object of that name, also a private one, or what refuses its use."""
-    if name in _OUT_OF_SCOPE:
-        return _OUT_OF_SCOPE[name]
-    if name.startswith("__") or not hasattr(MPI, name):
-        raise AttributeError(f"module 'numba_ep' has no attribute {name!r}")
-    return getattr(MPI, name)
+def forwarded(ours: dict[str, Any]) -> dict[str, Any]:
+    """Return mpi4py's other names, private ones too, with what refuses those that are out of scope.
+
+    The package holds them itself, as a module's `__getattr__` costs more than most calls.
+    """
+    names = (name for name in vars(MPI) if not name.startswith("__") and name not in ours)
+    return {name: _OUT_OF_SCOPE.get(name, getattr(MPI, name)) for name in names}

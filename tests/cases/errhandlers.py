@@ -102,3 +102,4 @@ def a_handler_sees_errors_that_are_caught(comm):
         request.Wait()
     except Exception:
         pass
+    comm.Barrier()  # Numba does not catch in a `try` that ends a function

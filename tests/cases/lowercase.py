@@ -28,7 +28,7 @@ def values_between_two_ranks(comm):
     status = MPI.Status()
     comm.send(np.int16(300 * comm.rank), right, tag=5)
     wider = comm.recv(0, tag=5, status=status)
-    return [number, several], status.source, wider
+    return (number, several), status.source, wider
 
 
 @case(driver=_as_python, derived=False)
@@ -44,6 +44,17 @@ def values_in_collectives(comm):
         comm.allgather(rank > 1),
         comm.gather(rank, root=2),
     )
+
+
+def _in_both_modes(run, comm):
+    with raises(MPI.ERR_OTHER, "allreduce", "compile it on all ranks or on none"):
+        _as_python(run, pair := comm.Split(comm.rank // 2))
+    pair.Free()
+
+
+@case(oracle=False, python=False, driver=_in_both_modes, layouts=("threads",), derived=False)
+def a_reduction_in_both_modes(comm):
+    return comm.allreduce(1.0)
 
 
 def _from_other_types(run, comm):

@@ -49,6 +49,7 @@ def compiled(function):
                 dispatcher.compile(signature)
         return dispatcher(*args)
 
+    call.py_func = function
     return call
 
 
