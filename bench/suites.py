@@ -7,6 +7,7 @@ is only shown.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from bench import spellings
 from bench.contestants import LIBRARIES, Contestant
 from bench.rows import COLLECTIVES, ON_GRID
 
@@ -98,7 +99,6 @@ NETWORK = dict.fromkeys(BASICS, 0.8) | rows("pingpong", (8, MiB), 0.85)
 NETWORK |= rows("allreduce", SIZES, 0.9) | {"barrier/0": 0.9}
 # Only on MPICH: on one machine, Open MPI's windows use shared memory whatever it is told.
 NETWORK_WINDOWS = rows("accumulate put", (8, 2 * MiB), 0.85) | {"fetch_busy_created/8": None}
-PYTHON = dict.fromkeys(BASICS, 0.5) | rows("pingpong allreduce", SIZES[2:], 1)
 FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 2)
 APPLICATIONS = {"stencil/64": 1.7, "cg/1024": 1.4, f"particle_mesh/{MiB}": 2, "stencil/2048": None}
 SHARING = rows("moving_load", (100, 1000, 20_000), 1.6) | rows("even_load", (100, 20_000), 0.97)
@@ -121,8 +121,6 @@ def _one_process() -> Iterator[Table]:
     yield Table("windows", "Windows, two endpoints in one process", RUN, C, WINDOWS | ONE_SIDED)
     title = "Strided faces of a cube (C: derived datatype; mpi4py: packed with NumPy)"
     yield Table("faces", title, RUN, (*ALL_C, *on_both("mpi4py")), FACES)
-    in_python = replace(RUN, interface="python")
-    yield Table("python", "Two endpoints in plain Python", in_python, on_both("mpi4py"), PYTHON)
     fork_join = (Contestant("fork-join", threads=2),)
     title = "Whole applications, per step"
     yield Table("applications", title, RUN, IN_PYTHON, APPLICATIONS, fork_join)
@@ -182,6 +180,31 @@ def _two_processes(library: str) -> Iterator[Table]:
         )
 
 
+def _python_rows(target: float) -> Targets:
+    """Every blocking collective, some of their other forms, and the spellings of tutorials."""
+    names = [name for name in COLLECTIVES if name != "barrier"]
+    names += ["iallreduce", "ialltoallv", "allreduce_init"]
+    small = rows(" ".join(names), (8,), target) | spellings.rows(spellings.SMALL, 8, target)
+    large = rows("pingpong allreduce", SIZES[2:], 1)
+    large |= spellings.rows(spellings.LARGE_OBJECTS, 4 * MiB, 2)
+    return dict.fromkeys(BASICS, target) | small | large
+
+
+def _from_python() -> Iterator[Table]:
+    peers, computing = on_both("mpi4py"), spellings.rows(["computing"], 8, None)
+    title = "Plain Python, two endpoints that share the GIL"
+    threads = Contestant("python", threads=2)
+    yield Table("python", title, threads, peers, _python_rows(0.5) | computing)
+    title = "Plain Python, two processes of one endpoint"
+    targets = _python_rows(1) | spellings.rows(["compiled_call"], 8, 0.25)
+    yield Table("python", title, Contestant("python", processes=2), peers, targets)
+    some = "sendrecv_counted waitall allgatherv_lists send_object bcast_object allreduce_object"
+    targets = rows("pingpong allreduce", (8, MiB), 1) | spellings.rows(some.split(), 8, 1)
+    title = "Free-threaded Python, two endpoints in one process"
+    peer = Contestant("mpi4py", "free", 2)
+    yield Table("free", title, replace(threads, library="free"), (peer,), targets | computing)
+
+
 def _datatypes_and_files() -> Iterator[Table]:
     peers = on_both("mpi4py")
     typed = rows("subarray_j subarray_k", [8 * 130**2], 1) | {"transposes/128": 2}
@@ -210,6 +233,7 @@ TABLES = [
     *_one_process(),
     *_collectives(),
     *(table for library in LIBRARIES for table in _two_processes(library)),
+    *_from_python(),
     *_datatypes_and_files(),
     *_crowds_and_startup(),
 ]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numba import njit, prange
 
-from bench import applications, calls, collectives, datatypes, messages, sharing, windows
+from bench import applications, calls, collectives, datatypes, messages, sharing, spellings, windows
 from bench.library import LIBRARY, MPI
 from bench.rows import ON_GRID, split
 
@@ -33,6 +33,8 @@ def is_application(row: str) -> bool:
 @functools.cache
 def plain(name: str) -> Callable:
     """The Python function behind the rows of that name."""
+    if name.startswith(spellings.PREFIX):
+        return spellings.kernel(name)
     if loop := windows.loop_of(name):
         return windows.kernel(name, loop)
     if name.endswith(ON_GRID):

@@ -42,7 +42,7 @@ def own_members(cls):
             continue
         if inspect.ismethod(member) and any(hasattr(base, name) for base in bases):
             continue  # a class method is bound anew for each class
-        is_call = inspect.isroutine(member) or isinstance(member, property)
+        is_call = (callable(member) and not inspect.isclass(member)) or isinstance(member, property)
         if is_call and not hasattr(member, "out_of_scope"):
             found[name] = member
     return found

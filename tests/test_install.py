@@ -63,9 +63,8 @@ def test_a_star_import_gives_the_interface_and_no_module():
 def test_editors_see_every_public_name():
     package = Path(numba_ep.__file__).parent
     stub = ast.parse((package / "interface" / "forwarded.pyi").read_text())
-    assert set(ast.literal_eval(stub.body[-1].value)) == {*numba_ep.__all__} & {
-        *numba_ep._forwarded
-    }
+    forwarded = {*numba_ep.__all__} & {*numba_ep._forwarded}
+    assert set(ast.literal_eval(stub.body[-1].value)) == forwarded
     imports = ast.walk(ast.parse((package / "__init__.py").read_text()))
     exported = {n.name for n in imports if isinstance(n, ast.alias) and n.asname == n.name}
     assert exported >= {*numba_ep.__all__} - {*numba_ep._forwarded}

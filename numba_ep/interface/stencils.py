@@ -163,7 +163,8 @@ def _converted(value: Any, like: Any, holes: list[int]) -> list[int]:
         if array.ndim != like.ndim:
             raise ValueError
         data = allocate(array.nbytes)
-        MPI.buffer.fromaddress(data, array.nbytes)[:] = array.reshape(-1).view(np.uint8)
+        memory = np.asarray(MPI.buffer.fromaddress(data, array.nbytes))
+        memory[:] = array.reshape(-1).view(np.uint8)
         return [*array.shape, array.nbytes, data]
     words = [*_words_of(value, like)]
     for word, hole in zip(words, holes):

@@ -286,6 +286,8 @@ def _fill_arguments(frame: _Frame, plan: Plan, objects: Int64s) -> bool:
             word = argument.value
         elif argument.kind == HANDLE:
             word = handle_word(objects[argument.source])
+        elif argument.kind == OBJECT and not argument.python:
+            word = objects[argument.source]
         elif argument.kind == INTEGER and not argument.python:
             word = _integer(argument, objects[argument.source])
             if word == -1 and error_is_set():

@@ -218,4 +218,7 @@ def make_builtin(cls: type, name: str, wrap: Any) -> None:
     if function.__code__.co_flags & _NOT_PLAIN or function.__code__.co_kwonlyargcount:
         return
     builtin = _builtin(function, wrap, functools.partial(setattr, cls, name, member))
-    setattr(cls, name, builtin if member is function else type(member)(builtin))
+    if is_property:
+        setattr(cls, name, property(builtin, doc=member.__doc__))
+    else:
+        setattr(cls, name, builtin if member is function else classmethod(builtin))

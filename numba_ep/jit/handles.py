@@ -92,6 +92,7 @@ def new_word_type(
     own_class = type(f"{name}Type", (WordType, *bases), {})
     kind = _TYPES[f"numba_ep.{name}"] = own_class(f"numba_ep.{name}")
     kind.to_word, kind.from_word = to_word, from_word
+    type(kind)._code = kind._code  # which a dispatcher looks for in the class first
     kind.is_stable, kind.drops_gil = is_stable, drops_gil
     register_model(type(kind))(_WordModel)
     for cls in classes:
@@ -379,3 +380,5 @@ def compile_methods(kind: Any, *classes: type) -> None:
     for base in {base for cls in classes for base in cls.__mro__ if issubclass(base, Handle)}:
         for name in [name for name in vars(base) if name in _PLAIN_DUNDERS or name[:2] != "__"]:
             make_builtin(base, name, wrap)
+        if hasattr(base, "_numba_type_"):  # a dispatcher's look-up walks all bases at each call
+            base._numba_type_ = base._numba_type_

@@ -46,6 +46,32 @@ def values_in_collectives(comm):
     )
 
 
+def _each_kind_both_ways(run, comm):
+    """Rank 0 is compiled, and sends back what Python has sent it."""
+    record = np.array([(1, 0.5), (2, 1.5)], [("i", "i8"), ("x", "f8")])
+    value = (
+        np.uint64(2**63 + 1), -(2**63), np.float32(0.1), np.complex64(1 - 2j), (np.True_, False),
+        np.datetime64("2020-02-29"), np.timedelta64(-3, "s"), np.uint8(255), np.int8(-128),
+    )  # fmt: skip
+    arrays = record, np.eye(3, dtype=bool)[::-1]
+    if comm.rank == 0:
+        run(comm, value, *arrays)
+        return
+    comm.bcast(value, 1)
+    assert comm.bcast(None, 0) == value
+    for array in arrays:
+        comm.bcast(array, 1)
+        back = comm.bcast(None, 0)
+        assert back.dtype == array.dtype and np.array_equal(back, array) and back.flags.writeable
+
+
+@case(oracle=False, python=False, driver=_each_kind_both_ways, layouts=("threads",), derived=False)
+def every_kind_of_value(comm, value, records, flags):
+    comm.bcast(comm.bcast(value, 1), 0)
+    comm.bcast(comm.bcast(records, 1), 0)
+    comm.bcast(comm.bcast(flags, 1), 0)
+
+
 def _in_both_modes(run, comm):
     with raises(MPI.ERR_OTHER, "allreduce", "compile it on all ranks or on none"):
         _as_python(run, pair := comm.Split(comm.rank // 2))
