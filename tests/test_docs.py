@@ -7,6 +7,7 @@ import pytest
 
 import numba_ep as ep
 from harness import ROOT
+from numba_ep.jit.builtins import Builtin
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
@@ -42,7 +43,7 @@ def own_members(cls):
             continue
         if inspect.ismethod(member) and any(hasattr(base, name) for base in bases):
             continue  # a class method is bound anew for each class
-        is_call = (callable(member) and not inspect.isclass(member)) or isinstance(member, property)
+        is_call = inspect.isroutine(member) or isinstance(member, property | Builtin)
         if is_call and not hasattr(member, "out_of_scope"):
             found[name] = member
     return found

@@ -5,7 +5,7 @@ import tempfile
 
 import numpy as np
 
-from harness.chapter import ENDPOINTS, MPI, case, raises
+from harness.chapter import ENDPOINTS, MPI, case, helper, raises
 
 
 def _scratch_file(comm):
@@ -75,6 +75,16 @@ def each_error_of_a_file_reaches_its_handler_once(comm):
     assert MPI.File.fromhandle(MPI.FILE_NULL.handle) == MPI.FILE_NULL
 
 
+@helper
+def _send_to_nobody(comm):
+    """Numba does not catch reliably in a function with two `try` statements."""
+    try:
+        comm.Send(np.zeros(1), 99)
+    except Exception:
+        return False
+    return True
+
+
 def _with_a_handler(run, comm):
     own, seen = comm.Dup(), []
     own.Set_errhandler(MPI.Comm.Create_errhandler(lambda given, code: seen.append(code)))
@@ -93,13 +103,9 @@ def _with_a_handler(run, comm):
 @case(oracle=False, driver=_with_a_handler, derived=False, layouts=ENDPOINTS)
 def a_handler_sees_errors_that_are_caught(comm):
     request = comm.Irecv(np.zeros(1), comm.rank)
-    try:  # noqa: SIM105 - which does not compile
-        comm.Send(np.zeros(1), 99)
-    except Exception:
-        pass
+    _send_to_nobody(comm)
     comm.Send(np.zeros(2), comm.rank)
-    try:  # noqa: SIM105
-        request.Wait()
+    try:
+        return request.Wait()
     except Exception:
-        pass
-    comm.Barrier()  # Numba does not catch in a `try` that ends a function
+        return False
