@@ -63,6 +63,8 @@ class Datatype(Record):
     #: The one element that it is made of, or OPAQUE; and the size of that.
     element: int
     element_size: int
+    #: The library's handle of the one predefined datatype that a derived one is made of, or 0.
+    basic: int
     signature: int
     #: That of endless items, or NULL if they are contiguous from their address on.
     layout: Layout
@@ -305,6 +307,7 @@ def _describe_basics(record: Datatype, basics: list[MPI.Datatype]) -> None:
         for basic, known in zip(basics, records, strict=True)
     }
     record.element, record.element_size = elements.pop() if len(elements) == 1 else (OPAQUE, 1)
+    record.basic = libmpi.handle_of(basics[0]) if len(basics) == 1 else 0
     record.signature = records[0].signature if len(records) == 1 else 0
 
 

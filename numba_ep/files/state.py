@@ -12,6 +12,7 @@ from numba_ep.errors import Site, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import c_function, zero_bytes
 from numba_ep.jit.records import INLINE, Inline, Int64s, Record, singleton
+from numba_ep.jit.system import drop_gil, holds_gil, take_gil
 from numba_ep.state.pools import CAPACITY, find, find_short, give_back, new_pool, take
 
 FILES = new_pool("files")
@@ -19,7 +20,9 @@ FILES = new_pool("files")
 WRITES, AT_OFFSET, SHARED, ORDERED, COLLECTIVE, BEGINS, ENDS = (256 << i for i in range(7))
 _NULL = problem(MPI.ERR_FILE, "the file is null, or has been closed")
 _TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another file; a process can have {0}")
-_lock_mutex, _unlock_mutex = map(c_function, ("pthread_mutex_lock", "pthread_mutex_unlock"))
+_lock_mutex, _try_mutex, _unlock_mutex = (
+    c_function(f"pthread_mutex_{name}") for name in ("lock", "trylock", "unlock")
+)
 
 
 class File(Site):
@@ -72,7 +75,11 @@ _LIBRARY = singleton(_Mutex, "file_mutex")
 @native(nogil=True)
 def take_turn() -> None:
     """Wait until no other thread is in the library's file functions, which are not thread-safe."""
-    _lock_mutex(_LIBRARY)
+    if _try_mutex(_LIBRARY):
+        thread = drop_gil() if holds_gil() else 0  # the thread whose turn it is may need that
+        _lock_mutex(_LIBRARY)
+        if thread:
+            take_gil(thread)
 
 
 @native

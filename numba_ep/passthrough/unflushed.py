@@ -5,6 +5,7 @@ Numba frees an array after its last use, so the window holds the buffers of each
 
 from __future__ import annotations
 
+from numba_ep.buffers.spans import unpack
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import stack
 from numba_ep.passthrough.invocation import Invocation, Stage, end_stages
@@ -27,35 +28,35 @@ def joined(first: Stage, second: Stage) -> Stage:
     return first
 
 
-@native
+@native(inline=True)
 def note_unflushed(win: Window, rank: int, stages: Stage) -> None:
-    """Note an access to a rank, and take over its buffers."""
+    """Under `library.lock`, note an access to a rank, and take over its buffers."""
     library = win.library
     target = win.targets[rank]
-    lock(library.lock)
     if not target.unflushed:
         library.unflushed[library.unflushed_count] = rank
         library.unflushed_count += 1
         target.unflushed = library.unflushed_count
     target.stages = joined(stages, Stage(target.stages)).address
-    unlock(library.lock)
 
 
 @native(inline=True)
 def next_unflushed(win: Window, completed: int) -> int:
     """Return a rank with accesses among those that a call completes, or NO_RANK."""
-    count = win.library.unflushed_count
     if completed == EVERY_RANK:
-        return win.library.unflushed[count - 1] if count else NO_RANK
+        lock(win.library.lock)
+        count = win.library.unflushed_count
+        rank = win.library.unflushed[count - 1] if count else NO_RANK
+        unlock(win.library.lock)
+        return rank
     return completed if 0 <= completed < win.size and win.targets[completed].unflushed else NO_RANK
 
 
-@native
+@native(inline=True)
 def take_unflushed(win: Window, rank: int, stages: Stage) -> Stage:
-    """Forget the accesses to a rank. Return their buffers, followed by `stages`."""
+    """Under that lock, forget the accesses to a rank. Return their buffers, and then `stages`."""
     library = win.library
     target = win.targets[rank]
-    lock(library.lock)
     if target.unflushed:
         library.unflushed_count -= 1
         moved = library.unflushed[library.unflushed_count]
@@ -64,7 +65,6 @@ def take_unflushed(win: Window, rank: int, stages: Stage) -> Stage:
         target.unflushed = 0
     taken = Stage(target.stages)
     target.stages = 0
-    unlock(library.lock)
     return joined(taken, stages)
 
 
@@ -74,14 +74,25 @@ def take_stages(win: Window, completed: int) -> Stage:
     stages = Stage(0)
     rank = next_unflushed(win, completed)
     while rank != NO_RANK:
+        lock(win.library.lock)
         stages = take_unflushed(win, rank, stages)
+        unlock(win.library.lock)
         rank = next_unflushed(win, completed)
     return stages
 
 
+@native(inline=True)
+def fill_results(stage: Stage) -> None:
+    """Copy what the library has fetched into the strided buffers that it was meant for."""
+    while stage:
+        if stage.span.layout and stage.writing:
+            unpack(stage.span, 0, stage[1].address, stage.span.nbytes)
+        stage = stage.next
+
+
 @native
-def finish_stages(stages: Stage, succeeded: bool) -> None:
-    """Let go of buffers that the library is done with."""
+def finish_stages(stages: Stage) -> None:
+    """Let go of buffers that the library is done with. That may run Python code."""
     invocation = stack(Invocation)
     invocation.stages = stages
-    end_stages(invocation, succeeded)
+    end_stages(invocation, False)

@@ -39,7 +39,7 @@ NOTES: dict[int, Any] = {}
 def drop_passthrough(word: int) -> None:
     """Make the handle of a pass-through window null."""
     win = find_window(word)
-    finish_stages(take_stages(win, EVERY_RANK), False)
+    finish_stages(take_stages(win, EVERY_RANK))
     count_references(win.as_target.array, False)
     discard_window(win)
 

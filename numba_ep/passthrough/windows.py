@@ -28,6 +28,7 @@ from numba_ep.passthrough.invocation import (
     type_of,
 )
 from numba_ep.passthrough.unflushed import EVERY_RANK, NO_RANK, note_unflushed, take_stages
+from numba_ep.state.locks import lock, unlock
 from numba_ep.state.requests import HELD
 from numba_ep.state.windows import ACCUMULATE, FETCH, GET, Memory, Window, is_target
 
@@ -64,7 +65,9 @@ def _lend(call: Invocation, buffer: Buffer, writing: bool) -> int:
 @native
 def _end_access(win: Window, call: Invocation, rank: int, code: int) -> int:
     if not code and not call.call & HELD and 0 <= rank < win.size:
+        lock(win.library.lock)
         note_unflushed(win, rank, call.stages)
+        unlock(win.library.lock)
         call.stages = NULL
     return end(call, code)
 

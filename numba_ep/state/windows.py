@@ -179,7 +179,9 @@ class Target(Memory):
     lock: Int32
     #: 1 more than its position in `LibraryState.unflushed`, or 0.
     unflushed: Int32
+    #: The tickets of that lock and, if it is exclusive, of the gate.
     ticket: int
+    gate_ticket: int
     #: Whether a notice has been sent to it.
     is_notified: Int32
     #: Whether it remembers regions that this rank has attached.
@@ -217,10 +219,9 @@ class OriginState(Record):
     fenced: int
     #: The mode in which `Lock_all` holds it, or 0.
     lock_all: int
-    #: How many targets it has locked, and how many of them exclusively.
-    locks: int
-    exclusive_locks: int
     gate_ticket: int
+    #: How many targets it has locked. Its threads may lock different ones at once.
+    locks: Atomic
     #: Held while one of its threads has its `Claim` in use.
     claiming: Atomic
     #: Between `Start` and `Complete`: the targets.
@@ -258,8 +259,10 @@ class LibraryState(Record):
     layers: Int64s
     layer_count: int
     route: Annotated[Route, INLINE]
-    #: Guards `unflushed`, and the targets' `stages` and `regions`.
+    #: Guards `unflushed`, the targets' `regions`, and what they note of unflushed accesses.
     lock: Atomic
+    #: Held by the thread that is flushing, which completes its fellow threads' accesses too.
+    flushing: Atomic
     #: The ranks with accesses that are not flushed.
     unflushed: Int64s
     unflushed_count: int

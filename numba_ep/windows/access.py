@@ -115,7 +115,9 @@ def _fit_to_target(
         reach.low, reach.high = lowest(datatype, count), highest(datatype, count)
         access.count = count if room == access.nbytes else 0
         # The library counts the bytes of a padded pair otherwise, and wants all items filled.
-        access.datatype = datatype.handle if access.count and datatype.signature >= 0 else 0
+        suits = access.count != 0 and datatype.signature >= 0
+        is_mixed = access.kind >= ACCUMULATE and not datatype.basic
+        access.datatype = datatype.handle if suits and not is_mixed else 0
     access.place.nbytes = access.nbytes
 
 

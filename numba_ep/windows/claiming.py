@@ -1,7 +1,7 @@
 """How an origin takes a lock and gives it back, wherever the lock is.
 
-`Lock_all` takes only the *gate* at rank 0. A rank that holds exclusive locks holds the gate too, in
-its other mode, which all such ranks share.
+`Lock_all` takes only the *gate* at rank 0. Each exclusive lock comes with the gate too, in its
+other mode, which all such locks share.
 """
 
 from __future__ import annotations
@@ -178,12 +178,12 @@ def _take_gate_in_turn(win: Window, rank: int) -> None:
         _open_bid(win, wanted)
     unlock(win.as_origin.claiming)
     win.targets[rank].ticket = lock.ticket
-    win.as_origin.gate_ticket = gate.ticket
+    win.targets[rank].gate_ticket = gate.ticket
 
 
 @native(inline=True)
 def take_gate_for(win: Window, rank: int) -> None:
     """Take the gate, for a target whose exclusive lock has just been taken."""
-    win.as_origin.gate_ticket = _try_take(win, 0, GATE_FOR_EXCLUSIVE)
-    if win.as_origin.gate_ticket < 0:
+    ticket = win.targets[rank].gate_ticket = _try_take(win, 0, GATE_FOR_EXCLUSIVE)
+    if ticket < 0:
         _take_gate_in_turn(win, rank)

@@ -8,7 +8,7 @@ from numba_ep.engine.progress import serve
 from numba_ep.engine.waiting import poll
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fence, light_fence
+from numba_ep.jit.primitives import fence, fetch_add, light_fence, load_relaxed
 from numba_ep.passthrough.unflushed import EVERY_RANK, NO_RANK
 from numba_ep.passthrough.windows import pass_synchronisation
 from numba_ep.state import roles
@@ -22,7 +22,7 @@ from numba_ep.windows.arbitration import (
 )
 from numba_ep.windows.claiming import give_back, take, take_gate_for
 from numba_ep.windows.messages import drain
-from numba_ep.windows.transport import flush_library, poke_library
+from numba_ep.windows.transport import flush_library, is_flushing, poke_library
 
 NOCHECK = MPI.MODE_NOCHECK
 _EXCLUSIVE, _SHARED = MPI.LOCK_EXCLUSIVE, MPI.LOCK_SHARED
@@ -60,7 +60,7 @@ def check_no_epoch(win: Window, but_locks: bool) -> None:
         fail(win, _IN_LOCK_ALL)
     if win.as_origin.started:
         fail(win, _IN_START)
-    if win.as_origin.locks and not but_locks:
+    if load_relaxed(win.as_origin.locks) and not but_locks:
         fail(win, _IN_LOCK)
 
 
@@ -68,13 +68,14 @@ def check_no_epoch(win: Window, but_locks: bool) -> None:
 def set_open(win: Window) -> None:
     """Work out whether every target may be accessed. Other epochs suspend that of a fence."""
     origin = win.as_origin
-    origin.open = origin.lock_all or (0 if origin.locks | origin.started.address else origin.fenced)
+    is_suspended = load_relaxed(origin.locks) | origin.started.address
+    origin.open = origin.lock_all or (0 if is_suspended else origin.fenced)
 
 
 @native(inline=True)
 def complete_accesses(win: Window, rank: int) -> None:
     """Wait until the accesses to a rank that the library or messages carry are complete."""
-    if win.targets[rank].unflushed:
+    if win.targets[rank].unflushed or is_flushing(win):
         flush_library(win, rank)
     drain(win, win.targets[rank].pending)
 
@@ -82,7 +83,7 @@ def complete_accesses(win: Window, rank: int) -> None:
 @native(inline=True)
 def complete_all_accesses(win: Window) -> None:
     """`complete_accesses` for every rank."""
-    if win.library.unflushed_count:
+    if win.library.unflushed_count or is_flushing(win):
         flush_library(win, EVERY_RANK)
     drain(win, win.as_origin.pending)
 
@@ -134,12 +135,10 @@ def lock(
     if mode != UNCHECKED:
         target.ticket = take(win, rank, mode)
     if mode == EXCLUSIVE_LOCK:
-        if not origin.exclusive_locks:
-            take_gate_for(win, rank)
-        origin.exclusive_locks += 1
+        take_gate_for(win, rank)
     target.lock = mode
     target.open = True
-    origin.locks += 1
+    fetch_add(origin.locks, 1)
     set_open(win)
 
 
@@ -153,19 +152,17 @@ def unlock(word: roles.Window, call: roles.Call, rank: roles.Dest) -> None:
     if not is_target(win, rank):
         return
     origin, target = win.as_origin, win.targets[rank]
-    mode = target.lock
+    mode, ticket, gate_ticket = target.lock, target.ticket, target.gate_ticket
     if not mode:
         fail(win, _NOT_LOCKED, rank)
     complete_accesses(win, rank)
     target.lock = target.open = 0
-    origin.locks -= 1
+    fetch_add(origin.locks, -1)
     set_open(win)
     if mode != UNCHECKED:
-        give_back(win, rank, mode, target.ticket)
+        give_back(win, rank, mode, ticket)
     if mode == EXCLUSIVE_LOCK:
-        origin.exclusive_locks -= 1
-        if not origin.exclusive_locks:
-            give_back(win, 0, GATE_FOR_EXCLUSIVE, origin.gate_ticket)
+        give_back(win, 0, GATE_FOR_EXCLUSIVE, gate_ticket)
     if rank == win.rank:
         _let_in(win)
     else:
@@ -225,7 +222,7 @@ def flush_all(word: roles.Window, call: roles.Call) -> None:
     if win.library.passthrough:
         pass_synchronisation(win, call, EVERY_RANK, 0, 0, 0, 0)
         return
-    if not win.as_origin.lock_all | win.as_origin.locks:
+    if not win.as_origin.lock_all | load_relaxed(win.as_origin.locks):
         fail(win, _NO_LOCKS)
     complete_all_accesses(win)
     _publish_stores(win)

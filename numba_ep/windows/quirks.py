@@ -19,8 +19,9 @@ from numba_ep.kernels.elements import ELEMENTS
 from numba_ep.kernels.reductions import OPERATIONS
 
 IS_OPEN_MPI = MPI.get_vendor()[0] == "Open MPI"
-#: How many regions a process attaches to one dynamic window. Open MPI takes 32 or 64.
-MOST_ATTACHMENTS = 32 if IS_OPEN_MPI else 2**20
+#: How many regions a process attaches to one dynamic window. Open MPI takes 32 or 64. Others
+#: take any number, but each is checked against all before it.
+MOST_ATTACHMENTS = 32 if IS_OPEN_MPI else 1024
 #: Open MPI keeps regions as whole pages, and loses track of those that share one.
 ATTACHMENT_GRAIN = os.sysconf("SC_PAGE_SIZE") if IS_OPEN_MPI else 1
 

@@ -22,7 +22,7 @@ def drop_window(win: Window) -> None:
     """Make a window's handle null. Arrays over its memory keep that alive."""
     word = abs(win.word)
     is_noted = win.is_noted
-    finish_stages(take_stages(win, EVERY_RANK), False)
+    finish_stages(take_stages(win, EVERY_RANK))
     if win.flavor == DYNAMIC:
         drop_regions(win)
     if win.comm:

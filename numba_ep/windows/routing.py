@@ -36,7 +36,7 @@ from numba_ep.supervision.failure import acquire
 from numba_ep.windows.locking import tick
 from numba_ep.windows.messages import drain, send_operation
 from numba_ep.windows.quirks import library_applies
-from numba_ep.windows.transport import flush_library, start_in_library
+from numba_ep.windows.transport import flush_library, is_flushing, start_in_library
 from numba_ep.windows.updates import update_and_unlock, update_span
 
 
@@ -144,7 +144,7 @@ def _goes_to_library(win: Window, target: Target, access: Access, is_exposed: bo
             win.as_origin.unfenced = 0
             fence()
         return True
-    if target.unflushed:
+    if target.unflushed or is_flushing(win):
         flush_library(win, access.rank)
     return False
 

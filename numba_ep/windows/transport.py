@@ -9,14 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from numba_ep import libmpi
-from numba_ep.buffers.datatypes import LIBRARY_TYPES
+from numba_ep.buffers.datatypes import LIBRARY_TYPES, datatype_with
 from numba_ep.buffers.spans import Span, address_at, pack, run_at, set_part
 from numba_ep.engine import network
 from numba_ep.engine.library import attend
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.errors import check_mpi
-from numba_ep.jit.native import native
-from numba_ep.jit.primitives import stack, uninitialised
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
+from numba_ep.jit.primitives import light_fence, load_acquire, stack, uninitialised
 from numba_ep.jit.records import Int32s, Int64s, Record
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, allocate, free, now
 from numba_ep.kernels.elements import element_of
@@ -26,11 +26,13 @@ from numba_ep.passthrough.invocation import Invocation, Stage, add_stage, adopt_
 from numba_ep.passthrough.unflushed import (
     EVERY_RANK,
     NO_RANK,
+    fill_results,
     finish_stages,
     next_unflushed,
     note_unflushed,
     take_unflushed,
 )
+from numba_ep.state.locks import lock, try_lock, unlock
 from numba_ep.state.rankmaps import endpoint_at, process_index_at
 from numba_ep.state.requests import HELD
 from numba_ep.state.windows import ACCUMULATE, ATTEND, GET, PUT, SWAP, Access, Window
@@ -83,10 +85,10 @@ def poke_library(win: Window) -> None:
 
 
 @native
-def _remind(win: Window, rank: int, moment: int) -> None:
+def _remind(win: Window, rank: int, nbytes: int, moment: int) -> None:
     """Have both processes keep calling the library, for about as long as the accesses take."""
     target = win.targets[rank]
-    needed = _MARGIN + target.unflushed_bytes * _NANOSECONDS_PER_BYTE
+    needed = _MARGIN + nbytes * _NANOSECONDS_PER_BYTE
     if moment + needed > target.attends_until:
         target.attends_until = moment + needed + _ATTENTION
         win.library.reminders = max(win.library.reminders - 1, 0)
@@ -136,38 +138,68 @@ def _await_probes(win: Window, probe: _Probe) -> None:
 @native(inline=True)
 def _begin_flush(win: Window, rank: int, flush: _Flush, moment: int) -> None:
     target = win.targets[rank]
+    lock(win.library.lock)
     flush.stages = take_unflushed(win, rank, flush.stages)
-    flush.nbytes += target.unflushed_bytes
-    if win.library.reminders or target.unflushed_bytes >= _LONG_BYTES:
-        _remind(win, rank, moment)
-    if target.is_hasty or not _may_block(win):
-        _start_probe(win, rank, flush)
+    nbytes, is_hasty = target.unflushed_bytes, target.is_hasty
     target.unflushed_bytes = target.unflushed_accesses = target.is_hasty = 0
+    unlock(win.library.lock)
+    flush.nbytes += nbytes
+    if win.library.reminders or nbytes >= _LONG_BYTES:
+        _remind(win, rank, nbytes, moment)
+    if is_hasty or not _may_block(win):
+        _start_probe(win, rank, flush)
+
+
+@native
+def _flush_in_turn(win: Window, completed: int, flush: _Flush) -> None:
+    rank = next_unflushed(win, completed)
+    if rank == NO_RANK:
+        return
+    began, first, ranks = now(), rank, 0
+    while rank != NO_RANK:
+        _begin_flush(win, rank, flush, began)
+        ranks += 1
+        rank = next_unflushed(win, completed) if completed == EVERY_RANK else NO_RANK
+    if flush.probes:
+        _await_probes(win, flush.probes)
+    if ranks > 1:
+        for layer in range(win.library.layer_count):
+            check_mpi(win, _flush_all(win.library.layers[layer]))
+    else:
+        check_mpi(win, _flush(process_index_at(win.comm.peers, first), win.targets[first].handle))
+    if now() - began > _SLOW_FLUSH + flush.nbytes:
+        win.library.reminders = REMINDERS
+    fill_results(flush.stages)
+
+
+@native
+def _await_turn(win: Window) -> None:
+    waiter = stack(Waiter)
+    waiter.is_open = True
+    while not try_lock(win.library.flushing):
+        pause(waiter, win.endpoint, win)
 
 
 @native
 def flush_library(win: Window, completed: int) -> None:
     """Complete the accesses to a rank, or to EVERY_RANK, that the library has been given."""
-    flush = stack(_Flush)
-    began = now()
-    rank = next_unflushed(win, completed)
-    if win.library.unflushed_count == 1 and rank != NO_RANK:
-        completed = rank
-    while rank != NO_RANK:
-        _begin_flush(win, rank, flush, began)
-        rank = next_unflushed(win, completed)
-    if flush.probes:
-        _await_probes(win, flush.probes)
-    if completed == EVERY_RANK:
-        for layer in range(win.library.layer_count):
-            check_mpi(win, _flush_all(win.library.layers[layer]))
-    else:
-        process = process_index_at(win.comm.peers, completed)
-        check_mpi(win, _flush(process, win.targets[completed].handle))
-    if now() - began > _SLOW_FLUSH + flush.nbytes:
-        win.library.reminders = REMINDERS
+    if not try_lock(win.library.flushing):
+        _await_turn(win)
+    light_fence()  # pairs with the one in `is_flushing`
+    flush, outcome = stack(_Flush), uninitialised(Outcome)
+    succeeded = attempt(outcome, function_address(_flush_in_turn), win, completed, flush)
+    unlock(win.library.flushing)
+    if not succeeded:
+        rethrow(outcome)
     if flush.stages:
-        finish_stages(flush.stages, True)
+        finish_stages(flush.stages)
+
+
+@native(inline=True)
+def is_flushing(win: Window) -> bool:
+    """For a thread that sees no unflushed access: tell whether another is still completing them."""
+    light_fence()
+    return load_acquire(win.library.flushing) != 0
 
 
 @native(inline=True)
@@ -205,6 +237,8 @@ def _issue(
         return _compare_and_swap(operand, operand + nbytes, result, own, to, at, handle)
     if kind >= ACCUMULATE:
         own, count = LIBRARY_TYPES.of_element[access.element], nbytes // access.itemsize
+    if kind >= ACCUMULATE and datatype:  # Open MPI tells LONG from INT64_T
+        own = datatype_with(access.place.layout).basic
     theirs, items = datatype or own, access.count if datatype else count
     if kind == PUT and request:
         return _rput(operand, count, own, to, at, items, theirs, handle, request)
@@ -246,26 +280,38 @@ def _issue_in_pieces(win: Window, access: Access, operand: int, result: int) -> 
 
 
 @native(inline=True)
-def _count_access(win: Window, access: Access) -> None:
-    rank, place = access.rank, access.place
+def _prepare(win: Window, access: Access) -> None:
+    rank = access.rank
     target = win.targets[rank]
     if target.unflushed_accesses >= _MOST_ACCESSES or target.unflushed_bytes >= _MOST_BYTES:
         flush_library(win, rank)
-    target.unflushed_accesses += 1
-    target.unflushed_bytes += access.nbytes
-    target.touched = target.start + (address_at(place, 0) if place.layout else place.data)
-    if access.kind == PUT and (place.layout or access.nbytes <= QUIRKS.hasty_bytes):
-        peer = win.team.peers[endpoint_at(win.comm.peers, rank)]
-        target.is_hasty = QUIRKS.hasty_bytes != 0 and not peer.inbox
     # These may wait for the target, in the library or in `Wait`, with no flush to show it.
     if access.kind >= ACCUMULATE or access.call & HELD or access.nbytes >= _LONG_BYTES:
-        _remind(win, rank, now())
+        _remind(win, rank, target.unflushed_bytes + access.nbytes, now())
+
+
+@native(inline=True)
+def _note_access(win: Window, access: Access, stages: Stage) -> None:
+    rank, place = access.rank, access.place
+    target = win.targets[rank]
+    touched = target.start + (address_at(place, 0) if place.layout else place.data)
+    is_hasty = False
+    if QUIRKS.hasty_bytes and access.kind == PUT:
+        is_small = place.layout.address != 0 or access.nbytes <= QUIRKS.hasty_bytes
+        is_hasty = is_small and not win.team.peers[endpoint_at(win.comm.peers, rank)].inbox
+    lock(win.library.lock)
+    note_unflushed(win, rank, stages)
+    target.unflushed_accesses += 1
+    target.unflushed_bytes += access.nbytes
+    target.touched = touched
+    target.is_hasty |= is_hasty
+    unlock(win.library.lock)
 
 
 @native
 def start_in_library(win: Window, access: Access) -> int:
     """Give an access to the library. Return its request, or 0 if only a flush completes it."""
-    _count_access(win, access)
+    _prepare(win, access)
     place, nbytes = access.place, access.nbytes
     invocation = stack(Invocation)
     invocation.call, invocation.rank = access.call, win.rank
@@ -282,6 +328,6 @@ def start_in_library(win: Window, access: Access) -> int:
         at = win.targets[access.rank].start + (access.offset if datatype else place.data)
         code = _issue(win, access, operand, result, at, nbytes, datatype, request)
     is_adopted = request != 0 and not code
-    note_unflushed(win, access.rank, Stage(0) if is_adopted else invocation.stages)
+    _note_access(win, access, Stage(0) if is_adopted else invocation.stages)
     check_mpi(win, code)
     return adopt_request(invocation, invocation.handle[0], invocation.stages) if is_adopted else 0

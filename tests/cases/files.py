@@ -159,6 +159,15 @@ def size_and_queries(comm, file):
     return got, status.count, view, ranks, file.amode == NEW, file.size, file.atomicity
 
 
+@case(compiled=False, oracle=False, layouts=("threads",), derived=False, driver=on_new_file)
+def queries_beside_reads(comm, file):
+    """A rank that waits for its turn in the library must leave the GIL to the one whose it is."""
+    for _ in range(100):
+        for _ in range(comm.rank):
+            file.Get_size()
+        file.Read_at_all(0, bytearray(8))
+
+
 @case(compiled=False, oracle=False, layouts=EVERYWHERE, libraries=("mpich",))
 def external32(comm):
     def write(comm, file):

@@ -68,6 +68,21 @@ def random_types(comm):
             datatype.Free()
 
 
+@case(oracle=False, compiled=False, derived=False, layouts=("shm2", "tcp2"))
+def integers_by_any_name(comm):
+    names = LIBRARY.INT64_T, LIBRARY.LONG, LIBRARY.LONG_LONG
+    columns = [name.Create_vector(2, 1, 2).Commit() for name in names]
+    columns.append(LIBRARY.Datatype.Create_struct([1, 1], [0, 16], names[:2]).Commit())
+    for win, memory, base in every_flavor(comm, 3):
+        win.Fence()
+        for column in columns:
+            win.Accumulate(np.array([1, 2]), neighbours(comm)[1], (base, 1, column))
+        win.Fence()
+        assert memory.view(np.int64).tolist() == [4, 0, 8]
+    for column in columns:
+        column.Free()
+
+
 def with_columns(run, comm):
     column = LIBRARY.DOUBLE.Create_vector(5, 1, 4).Commit()
     backwards = LIBRARY.DOUBLE.Create_vector(5, 1, -2).Commit()

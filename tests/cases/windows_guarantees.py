@@ -1,6 +1,7 @@
 """What windows between endpoints promise beyond the standard, and their errors."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -247,6 +248,31 @@ def a_flush_reaches_the_target(comm):
         comm.Barrier()
         assert step[0] == (0 if comm.rank else number)
     win.Unlock_all()
+    win.Free()
+
+
+@case(oracle=False, compiled=False, derived=False, layouts=("threads", "shm2", "tcp2"))
+def threads_of_a_rank_share_a_window(comm):
+    """One thread's flush may take on another's access, and each may lock a target of its own."""
+    win = MPI.Win.Create(np.arange(1.0, 5.0), 8, comm=comm)
+
+    def read(step):
+        got = np.zeros(8)[:: 1 + step % 2][:4]
+        win.Get(got, 3)
+        win.Flush(3)
+        return got.sum()
+
+    def lock(target):
+        for _ in range(20):
+            win.Lock(target)
+            win.Unlock(target)
+
+    if comm.rank == 0:
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lock, range(4)))
+            win.Lock_all()
+            assert set(pool.map(read, range(100))) == {10}
+            win.Unlock_all()
     win.Free()
 
 
