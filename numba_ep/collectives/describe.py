@@ -50,6 +50,7 @@ from numba_ep.buffers.spans import Span, set_part
 from numba_ep.buffers.typed_blocks import check_typed_blocks, typed_block
 from numba_ep.errors import NO_TOPOLOGY, BadValue, fail, problem
 from numba_ep.jit.native import native
+from numba_ep.jit.primitives import items_from
 from numba_ep.jit.records import NULL, Int64s
 from numba_ep.libmpi import PROC_NULL
 from numba_ep.state.comms import Comm
@@ -121,7 +122,7 @@ def _typed_blocks(
     check_typed_blocks(comm, buffer, writing, blocks)
     _adopt(side, buffer, 0, 0)
     side.table = table
-    side.parts = Span(table.address + 16 * blocks)
+    side.parts = Span(items_from(table, 2 * blocks).address)
     needs_parts = comm.is_passthrough | buffer.layout.address | (buffer.flags & AT_BOTTOM)
     for i in range(blocks):
         part = side.parts[i]
@@ -164,7 +165,7 @@ def _words_per_block(number: int) -> int:
 
 @native(inline=True)
 def _table_after(call: Call, tables: Int64s, blocks: int) -> Int64s:
-    return Int64s(tables.address + 8 * _words_per_block(call.number) * blocks if tables else 0)
+    return items_from(tables, _words_per_block(call.number) * blocks if tables else 0)
 
 
 @native(inline=True)

@@ -28,7 +28,7 @@ from numba_ep.buffers.spans import Span, copy_span, pack, set_span, unpack
 from numba_ep.collectives.board import meet
 from numba_ep.collectives.seats import ring_of
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import uninitialised
+from numba_ep.jit.primitives import items_from, uninitialised
 from numba_ep.jit.records import NULL, OWN_LINE, Inline, Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.operations import combine
@@ -178,7 +178,7 @@ def set_aside(call: Call, comm: Comm) -> int:
     for rank in range(comm.size):
         total += block_size(side, rank)
     table = Int64s(allocate(16 * comm.size + total))
-    data = table.address + 16 * comm.size
+    data = items_from(table, 2 * comm.size).address
     end = 0
     for rank in range(comm.size):
         table[2 * rank], table[2 * rank + 1] = end, block_size(side, rank)

@@ -83,7 +83,7 @@ def _allocate_strings(call: _Exchange) -> None:
     strings = call.strings = Strings(allocate(Strings.SIZE + 16 * call.count + 63 + end))
     strings.count = call.count
     strings.table = Int64s(strings[1].address)
-    strings.data = (strings.table.address + 16 * call.count + 63) & -64
+    strings.data = (items_from(strings.table, 2 * call.count).address + 63) & -64
     end = 0
     for i in range(call.count):
         strings.table[2 * i] = _start_of(end, call.sizes[i])

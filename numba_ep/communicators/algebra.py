@@ -9,6 +9,7 @@ from numba_ep.buffers.buffer import Words
 from numba_ep.engine.comms import enter
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.native import native
+from numba_ep.jit.primitives import items_from
 from numba_ep.jit.records import Int8s, Int32s
 from numba_ep.jit.results import new_numbers
 from numba_ep.jit.system import allocate, allocate_zeroed, free
@@ -79,7 +80,7 @@ def select(word: int, call: int, given: Words) -> int:
     group = enter_group(word, call)
     rows, size = group.ranks.rows, group.ranks.size
     chosen = Int32s(allocate_zeroed(5 * size))
-    is_chosen = Int8s(chosen.address + 4 * size)
+    is_chosen = Int8s(items_from(chosen, size).address)
     count = 0
     for i in range(0, given.length, 3 if call & _RANGES else 1):
         first = last = given.items[i]

@@ -88,6 +88,9 @@ def _fetch(request: Request, data: int) -> None:
     request.moved = 0
     if envelope.kind == PUSHED:
         request.partner = envelope.token
+        request.moved = network.leading_bytes(envelope)
+        if wanted:
+            unpack(request.span, 0, data, request.moved)
         network.move_payload(request)
     elif envelope.kind == RTS and wanted:
         emit(request, CTS)
@@ -138,11 +141,12 @@ def _make_room(message: Request, nbytes: int) -> None:
 
 
 @native
-def _absorb(message: Request) -> None:
+def _absorb(message: Request, data: int = 0) -> None:
+    """`data` is what came with the envelope, unless the message has kept that."""
     if message.envelope.kind != EAGER:
         _make_room(message, message.envelope.nbytes)
     message.flags |= FILLING
-    _fetch(message, message.span.data)
+    _fetch(message, data or message.span.data)
 
 
 @native
@@ -157,7 +161,7 @@ def _keep(endpoint: Endpoint, envelope: Envelope, data: int) -> None:
     copy_bytes(message.span.data, data, message.span.nbytes)
     matching.append(endpoint.unexpected, message)
     if envelope.kind == PUSHED:  # its payload may not wait in the library
-        _absorb(message)
+        _absorb(message, data)
     elif envelope.absorbable:
         store_relaxed(endpoint.absorbable, load_relaxed(endpoint.absorbable) + 1)
         if not endpoint.absorb_from:

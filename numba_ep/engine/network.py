@@ -31,7 +31,7 @@ from numba_ep.kernels.tags import (
 )
 from numba_ep.libmpi import ANY_SOURCE, HANDLES, Status
 from numba_ep.state.endpoints import Endpoint
-from numba_ep.state.inboxes import BODY_BYTES, EAGER_BYTES, LINE, Envelope
+from numba_ep.state.inboxes import BODY_BYTES, EAGER_BYTES, LINE, PUSHED, Envelope
 from numba_ep.state.requests import AWAITS_OTHERS, COMPOUND, DETACHED, SEND, Request
 from numba_ep.supervision.failure import abandon
 
@@ -90,12 +90,22 @@ def has_room(endpoint: Endpoint) -> bool:
     return endpoint.watched_count < _MOST_IN_FLIGHT
 
 
+@native(inline=True)
+def leading_bytes(envelope: Envelope) -> int:
+    """Return how much of a message travels with its envelope.
+
+    Libraries send unasked what is just short of a power of two. With its start taken off, the
+    payload of a message of that very size needs no round trip either.
+    """
+    return EAGER_BYTES if envelope.kind == PUSHED else carried(envelope)
+
+
 @native
 def send_envelope(request: Request, header: Envelope, data: Span, is_last: bool) -> None:
     """Send an envelope to a request's peer. If `is_last`, the request completes with it."""
     endpoint = request.endpoint
     peer = endpoint.team.peers[request.peer]
-    nbytes = carried(header)
+    nbytes = leading_bytes(header)
     parcel = Envelope(obtain(endpoint, _HEADER_BYTES + nbytes))
     copy_header(parcel, header)
     pack(parcel.body.address, data, 0, nbytes)

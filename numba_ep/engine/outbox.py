@@ -17,7 +17,7 @@ from numba_ep.jit.primitives import (
     store_release,
     trailing_zeros,
 )
-from numba_ep.state.endpoints import ABSORB_BYTES, ROUTES, Endpoint
+from numba_ep.state.endpoints import ABSORB_BYTES, ROUTES, Endpoint, Peer
 from numba_ep.state.inboxes import (
     ACK,
     CTS,
@@ -45,10 +45,32 @@ _PUSHED_BYTES = 256 << 10
 
 
 @native(inline=True)
+def _is_direct(endpoint: Endpoint, peer: Peer, span: Span) -> bool:
+    """Tell whether the receiver is to copy from the span itself.
+
+    Scattered data is best packed by the core whose cache it is in.
+    """
+    return peer.process == endpoint.team.process and not is_scattered(span)
+
+
+@native(inline=True)
+def _is_eager(endpoint: Endpoint, peer: Peer, span: Span) -> bool:
+    """Tell whether a payload travels with its envelope.
+
+    One that would go through the inbox anyway need not ask first, if it fits in a fragment.
+    """
+    if span.nbytes <= EAGER_BYTES:
+        return True
+    if span.nbytes > _LARGEST_FRAGMENT or not peer.inbox:
+        return False
+    return not _is_direct(endpoint, peer, span)
+
+
+@native(inline=True)
 def send_at_once(endpoint: Endpoint, peer: int, context: int, match: int, span: Span) -> bool:
     """Complete a small standard send if nothing is in its way. It needs no lock."""
     inbox = endpoint.team.peers[peer].inbox
-    if span.nbytes > EAGER_BYTES or not inbox:
+    if not inbox or not _is_eager(endpoint, endpoint.team.peers[peer], span):
         return False
     # The first load pairs with the store in `flush`, so that we overtake nothing.
     if (load_acquire(endpoint.backlog) >> (peer & (ROUTES - 1))) & 1 or load_relaxed(
@@ -96,6 +118,7 @@ def _send_over_network(request: Request, header: Envelope, is_last: bool) -> boo
     network.send_envelope(request, header, request.span, is_last)
     if tag != NO_TAG:
         request.partner = tag
+        request.moved = network.leading_bytes(header)
         network.move_payload(request)
     return True
 
@@ -194,16 +217,16 @@ def start_send(request: Request) -> None:
     header.absorbable = False
     request.moved = 0
     tag = NO_TAG if peer.inbox or synchronous else network.pushed_tag(endpoint, peer.index)
-    if nbytes <= EAGER_BYTES and (synchronous or _may_go_unasked(request, peer.inbox)):
+    is_eager = _is_eager(endpoint, peer, request.span)
+    may_push = tag != NO_TAG and not is_eager and nbytes <= _PUSHED_BYTES
+    if is_eager and (synchronous or _may_go_unasked(request, peer.inbox)):
         header.kind = EAGER
         header.token = request.address if synchronous else 0
-    elif tag != NO_TAG and nbytes <= _PUSHED_BYTES and _may_go_unasked(request, peer.inbox):
+    elif may_push and _may_go_unasked(request, peer.inbox):
         header.kind = PUSHED
         header.token = tag
     else:
-        # Scattered data is best packed by the core whose cache it is in.
-        direct = peer.process == endpoint.team.process and not is_scattered(request.span)
-        header.kind = DIRECT if direct else RTS
+        header.kind = DIRECT if _is_direct(endpoint, peer, request.span) else RTS
         header.absorbable = nbytes <= ABSORB_BYTES and not synchronous
     emit(request, header.kind)
 

@@ -28,14 +28,17 @@ PROGRESSED, IN_FLIGHT = 1, 2
 def advance(request: Request) -> None:
     """Go on with a request that has no children left, until it has new ones or is complete."""
     outcome = stack(Outcome)
-    while request.flags & UNFINISHED:
+    has_more = request.flags & UNFINISHED != 0  # a local, as reading back a changed flag stalls
+    while has_more:
         request.pending = 1  # so that a child that completes at once does not make it ready
         if not attempt(outcome, request.driver, request, ADVANCE):
             if request.endpoint.abandoned:
                 rethrow(outcome)  # from `abandon`, which has given up the lock
             note_exception(request, outcome)
+            has_more = False
         elif not outcome.result:
             request.flags &= ~UNFINISHED
+            has_more = False
         request.pending -= 1
         if request.pending:
             return

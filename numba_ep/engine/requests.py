@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.buffers.spans import Span, hold, let_go, set_part
+from numba_ep.buffers.spans import Span, hold_layout, let_go, owner_of, set_part
 from numba_ep.engine.inbox import copy_header
 from numba_ep.errors import Site, problem
 from numba_ep.jit.native import Outcome, call_native, native
 from numba_ep.jit.primitives import copy_bytes, fetch_add, store_relaxed, store_release
 from numba_ep.jit.records import NULL
-from numba_ep.jit.system import MemInfo, free, try_allocate
+from numba_ep.jit.system import MemInfo, add_reference, free, try_allocate
 from numba_ep.state.endpoints import Endpoint
 from numba_ep.state.inboxes import EAGER
 from numba_ep.state.pools import CAPACITY, expire, find, give_back, revive, take
@@ -90,17 +90,27 @@ def new_request(endpoint: Endpoint, site: Site, kind: int, flags: int) -> Reques
 
 
 @native(inline=True)
+def hold_owner(endpoint: Endpoint, owner: int) -> None:
+    """Under the lock, take a reference to a meminfo, or to 0, until `drop_later`."""
+    add_reference(owner)
+
+
+@native(inline=True)
 def attach(request: Request, span: Span) -> None:
     """Give a request its buffer, and hold that if the request has the flag HELD."""
     set_part(request.span, span, 0, span.nbytes)
     if request.flags & HELD:
-        hold(request.span)
+        hold_owner(request.endpoint, owner_of(request.span))
+        if span.layout:
+            request.span.layout = hold_layout(span.layout)
 
 
 @native(inline=True)
 def drop_later(endpoint: Endpoint, owner: int) -> None:
     """Under the lock, give up a reference to a meminfo, or to 0. `leave` frees its memory."""
-    if owner and fetch_add(MemInfo(owner).references, -1) == 1:
+    if not owner:
+        return
+    if fetch_add(MemInfo(owner).references, -1) == 1:
         MemInfo(owner).references.value = endpoint.dropped.address
         endpoint.dropped = MemInfo(owner)
 

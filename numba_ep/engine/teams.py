@@ -96,6 +96,7 @@ def expire_handles(team: Team) -> int:
         if first <= endpoint.address < end and request.word > 0:
             lock(endpoint.lock)
             if request.endpoint == endpoint and request.word > 0:
+                request.voided = request.word
                 expire(request)
                 revive(request)  # it lives on, under a handle that nobody has
             unlock(endpoint.lock)

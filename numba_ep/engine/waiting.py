@@ -176,13 +176,18 @@ def _attend(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None
 
 
 @native
-def poll(endpoint: Endpoint, site: Site) -> None:
-    """What a call does that found nothing and may not wait: a loop around it is a wait."""
-    check_team(endpoint.team, site)
-    if serve(endpoint):
-        return
+def found_nothing(endpoint: Endpoint, site: Site) -> None:
+    """The rest of `poll`, for a call that has moved the endpoint's messages itself."""
     if has_chunks(endpoint.job):
         help_to_copy(endpoint.job)
     endpoint.fruitless += 1
     if not endpoint.spins or not endpoint.fruitless % _POLLS_PER_SWEEP:
         _without_gil(endpoint, function_address(_attend), Waiter(0), site, now())
+
+
+@native
+def poll(endpoint: Endpoint, site: Site) -> None:
+    """What a call does that found nothing and may not wait: a loop around it is a wait."""
+    check_team(endpoint.team, site)
+    if not serve(endpoint):
+        found_nothing(endpoint, site)

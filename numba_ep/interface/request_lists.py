@@ -25,6 +25,7 @@ from numba_ep.jit.cpython import (
     sequence_length,
 )
 from numba_ep.jit.handles import python_conversion
+from numba_ep.jit.marshal import leading_list
 from numba_ep.jit.native import native
 from numba_ep.jit.records import NULL, Int64s, Record, singleton
 from numba_ep.jit.shapes import conversion, result_conversion
@@ -148,7 +149,9 @@ def first_of(found: Any, count: int) -> list[int]:
     return found.tolist()[:count]
 
 
-overload(first_of, strict=False)(lambda found, count: lambda found, count: list(found[:count]))
+overload(first_of, strict=False)(
+    lambda found, count: lambda found, count: leading_list(found, count)
+)
 
 
 @python_conversion

@@ -26,7 +26,7 @@ from numba_ep.interface.pickling import loads
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.marshal import dtype_of
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import copy_bytes, uninitialised
+from numba_ep.jit.primitives import copy_bytes, items_from, uninitialised
 from numba_ep.jit.records import Int8s, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.p2p.letters import Letter, discard
@@ -258,7 +258,7 @@ def read_strings(strings: Strings, call: int, text: Buffer, holes: Words, words:
     count = strings.count
     for i in range(count):
         data = strings.data + strings.table[2 * i]
-        target = words.items.address + 8 * i * holes.length
+        target = items_from(words.items, i * holes.length).address
         if not _try_reading(outcome, call, text, holes, data, strings.table[2 * i + 1], target):
             free(strings)
             rethrow(outcome)

@@ -13,6 +13,7 @@ from numba.core.typing import templates
 from numba.extending import overload, register_model
 
 from numba_ep.jit.explanations import explain_call
+from numba_ep.jit.pruning import marked_key, register_marked
 
 #: The name and the function for the key of each method's template.
 _METHODS: dict[Any, tuple[str, Any]] = {}
@@ -43,6 +44,9 @@ class _Method(types.BoundFunction):
             explain_call(*_METHODS[self.template.key], (self.this, *args), keywords)
             raise
 
+    def get_impl_key(self, sig: Any) -> Any:
+        return marked_key(self.template.key)
+
 
 register_model(_Method)(lambda manager, kind: manager[kind.this])
 
@@ -50,6 +54,7 @@ register_model(_Method)(lambda manager, kind: manager[kind.this])
 def overload_method_with_lists(owner: Any, name: str, function: Any, **options: Any) -> None:
     """As Numba's `overload_method(owner, name, **options)(function)`."""
     _METHODS[owner, name] = name, function
+    register_marked((owner, name))
     base = templates.make_overload_method_template(owner, name, function, inline="never", **options)
 
     class _Template(base):  # type: ignore[misc, valid-type]

@@ -225,6 +225,17 @@ def scalar_array(context: Any, builder: Any, kinds: Any, value: Any) -> Any:
     return array._getvalue()
 
 
+@primitive(lambda array, count: types.List(array.dtype))
+def leading_list(context: Any, builder: Any, kinds: Any, array: Any, count: Any) -> Any:
+    """`leading_list(array, count)`: `list(array[:count])` of a 1-D C array, allocated once."""
+    made = listobj.ListInstance.allocate(context, builder, types.List(kinds[0].dtype), count)
+    made.size = count
+    cgutils.memcpy(
+        builder, made.data, context.make_array(kinds[0])(context, builder, array).data, count
+    )
+    return made.value
+
+
 @primitive(types.voidptr)
 def void_pointer(context: Any, builder: Any, kinds: Any, address: Any) -> Any:
     """`void_pointer(address)`: what `numba.carray` takes."""

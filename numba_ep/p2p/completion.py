@@ -197,7 +197,10 @@ def _scan(search: _Search, requests: Words, found: Int64s, most: int) -> int:
         request = find_request(requests.items[i])
         if _state(request) == INACTIVE:
             continue
-        if search.active and request.endpoint != search.active.endpoint:
+        is_first = not search.active
+        if is_first and _state(request) == ACTIVE:  # so that one call finds all that it can
+            serve(request.endpoint)
+        elif not is_first and request.endpoint != search.active.endpoint:
             serve(request.endpoint)
             search.is_mixed |= request.endpoint.team != search.active.endpoint.team
         search.active = request

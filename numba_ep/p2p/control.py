@@ -19,7 +19,7 @@ from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.invocation import Stage, adopt_request, reap_orphan
 from numba_ep.state import roles
 from numba_ep.state.locks import lock, unlock
-from numba_ep.state.pools import SHORT_MASK, expire, find_short, revive
+from numba_ep.state.pools import CAPACITY, SHORT_MASK, expire, find_short, record_at, revive
 from numba_ep.state.requests import (
     ACTIVE,
     CANCEL,
@@ -121,9 +121,18 @@ def cancel(word: roles.Request, call: roles.Call) -> None:
     unlock(endpoint.lock)
 
 
+@native(inline=True)
+def _went_with_team(word: int) -> bool:
+    if not word:
+        return False
+    return word <= Request(record_at(REQUESTS, Request.SIZE, word & CAPACITY).address).voided
+
+
 @native(nogil=True)
 def free_request(word: roles.Request, call: roles.Call) -> None:
     """Make a request's handle null. If it is active, it goes on and is released when complete."""
+    if _went_with_team(word):  # a finalizer may run long after the team has ended
+        return
     request = _existing(word, call)
     endpoint = request.endpoint
     lock(endpoint.lock)

@@ -11,9 +11,9 @@ from numba_ep.engine import matching
 from numba_ep.engine.comms import enter
 from numba_ep.engine.delivery import claim, hand_over
 from numba_ep.engine.errands import leave
-from numba_ep.engine.progress import progress
+from numba_ep.engine.progress import has_work, progress
 from numba_ep.engine.requests import attach, find_request, new_request
-from numba_ep.engine.waiting import Waiter, pause, poll
+from numba_ep.engine.waiting import Waiter, found_nothing, pause
 from numba_ep.errors import Site, fail_call, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fetch_add, stack
@@ -22,11 +22,12 @@ from numba_ep.kernels.tags import encode_match
 from numba_ep.libmpi import PROC_NULL
 from numba_ep.p2p.completion import WAITS, finish
 from numba_ep.p2p.statuses import fill_status, no_process, report_message
-from numba_ep.p2p.transfers import NOBODY, pattern_mask, start_transfer
+from numba_ep.p2p.transfers import NOBODY, next_envelope, pattern_mask, start_transfer
 from numba_ep.passthrough.comms import PASSTHROUGH
 from numba_ep.passthrough.messages import pass_matched, pass_probe
 from numba_ep.state import roles
 from numba_ep.state.comms import Comm
+from numba_ep.state.inboxes import EAGER
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.pools import expire, revive
 from numba_ep.state.requests import GROWS, HELD, POLLED, RECEIVE, Request
@@ -65,10 +66,17 @@ def drop_nothing(word: int) -> None:
 
 @native
 def _look(comm: Comm, call: int, match: int, mask: int, status: int) -> int:
-    """Under the lock, return the handle of the first matching unexpected message, or 0."""
-    unexpected = comm.endpoint.unexpected
+    """Under the lock, find the first matching message, and return what `probe` does."""
+    endpoint = comm.endpoint
+    unexpected = endpoint.unexpected
+    envelope = next_envelope(endpoint, endpoint.spins if call & WAITS else 0)
+    is_whole = envelope.address != 0 and envelope.kind == EAGER and not call & CLAIMS
+    if is_whole and matching.matches(comm.id, match, mask, envelope.context, envelope.match):
+        if status:
+            report_message(envelope, status)
+        return 1  # it stays in the inbox, from where a receive takes it soonest
     message = matching.first_match(unexpected, comm.id, match, mask)
-    if not message and progress(comm.endpoint):
+    if not message and has_work(endpoint) and progress(endpoint):
         message = matching.first_match(unexpected, comm.id, match, mask)
     if not message:
         return 0
@@ -110,7 +118,7 @@ def probe(
         if found:
             return found
         if not call & WAITS:
-            poll(endpoint, comm)
+            found_nothing(endpoint, comm)
             return 0
         while endpoint.unexpected.appended == seen:  # a hint, which the lock then confirms
             pause(waiter, endpoint, comm)

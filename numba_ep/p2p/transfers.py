@@ -24,6 +24,7 @@ from numba_ep.engine.waiting import SPINS_PER_RELAX
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fetch_add, load_relaxed, relax, stack, store_relaxed
+from numba_ep.jit.records import NULL
 from numba_ep.kernels.tags import encode_match, match_mask
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, PROC_NULL
 from numba_ep.p2p.completion import finish
@@ -32,7 +33,7 @@ from numba_ep.passthrough.messages import pass_exchange, pass_transfer
 from numba_ep.state import roles
 from numba_ep.state.comms import Comm
 from numba_ep.state.endpoints import Endpoint
-from numba_ep.state.inboxes import EAGER
+from numba_ep.state.inboxes import EAGER, Envelope
 from numba_ep.state.locks import unlock
 from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.requests import (
@@ -91,6 +92,16 @@ def _copy_aside(request: Request, copy: Span, span: Span) -> None:
 
 
 @native
+def _start_buffered(request: Request) -> None:
+    send = new_request(request.endpoint, request, SEND, BUFFERED | DETACHED)
+    _copy_aside(send, send.span, request.span)
+    address_send(send, request.peer, request.context, request.match, send.span)
+    fetch_add(request.endpoint.buffered, 1)
+    start_send(send)
+    complete(request)
+
+
+@native(inline=True)
 def start_transfer(request: Request) -> None:
     """Under the lock, start a send or a receive that has been addressed."""
     if request.peer == NOBODY:
@@ -100,12 +111,7 @@ def start_transfer(request: Request) -> None:
     elif request.kind == RECEIVE:
         start_receive(request)
     elif request.flags & BUFFERED:
-        send = new_request(request.endpoint, request, SEND, BUFFERED | DETACHED)
-        _copy_aside(send, send.span, request.span)
-        address_send(send, request.peer, request.context, request.match, send.span)
-        fetch_add(request.endpoint.buffered, 1)
-        start_send(send)
-        complete(request)
+        _start_buffered(request)
     else:
         start_send(request)
 
@@ -115,8 +121,6 @@ def _launch(request: Request, comm: Comm, status: int) -> int:
     """Start a new request and give up the lock. Return it, or wait if the call is blocking."""
     if request.flags & PERSISTENT:
         store_relaxed(request.state, INACTIVE)
-    elif request.kind == RECEIVE and request.peer != NOBODY:
-        start_receive(request)
     else:
         start_transfer(request)
     unlock(comm.endpoint.lock)
@@ -173,21 +177,28 @@ def isend(
 
 
 @native(inline=True)
+def next_envelope(endpoint: Endpoint, spins: int) -> Envelope:
+    """Under the lock, return the next envelope if nothing is ahead of it and it comes soon."""
+    if endpoint.posted.length | endpoint.unexpected.length | load_relaxed(endpoint.chores):
+        return NULL
+    envelope = peek(endpoint.inbox)
+    while not envelope and spins > 0:
+        relax()
+        spins -= SPINS_PER_RELAX * haste()
+        envelope = peek(endpoint.inbox)
+    return envelope
+
+
+@native(inline=True)
 def receive_at_once(
     endpoint: Endpoint, context: int, match: int, mask: int, span: Span, status: int, spins: int,
     exact: bool,
 ) -> bool:  # fmt: skip
     """Under the lock, take the next message with no request, if it is the one and comes soon."""
-    if endpoint.posted.length | endpoint.unexpected.length | load_relaxed(endpoint.chores):
-        return False
     inbox = endpoint.inbox
-    envelope = peek(inbox)
-    while not envelope:
-        if spins <= 0:
-            return False
-        relax()
-        spins -= SPINS_PER_RELAX * haste()
-        envelope = peek(inbox)
+    envelope = next_envelope(endpoint, spins)
+    if not envelope:
+        return False
     if envelope.kind != EAGER or envelope.token or not fits(envelope, span.nbytes, span.signature):
         return False
     if exact and envelope.nbytes != span.nbytes:
@@ -302,7 +313,7 @@ def _exchange(
     return request.word if held else finish(request, comm, status)
 
 
-@native(nogil=True, keeps=True)
+@native(nogil=True, keeps=HELD)
 def exchange(
     word: roles.Comm, call: roles.Call, sent: Buffer, dest: roles.Dest, sendtag: roles.SendTag,
     received: Buffer, source: roles.Source, recvtag: roles.RecvTag, status: roles.Status,
@@ -311,7 +322,7 @@ def exchange(
     return _exchange(word, call, sent, dest, sendtag, received, source, recvtag, status)
 
 
-@native(nogil=True, keeps=True)
+@native(nogil=True, keeps=HELD)
 def replace(
     word: roles.Comm, call: roles.Call, buffer: Buffer, dest: roles.Dest, sendtag: roles.SendTag,
     source: roles.Source, recvtag: roles.RecvTag, status: roles.Status,

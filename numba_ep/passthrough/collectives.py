@@ -28,7 +28,7 @@ from numba_ep.buffers.datatypes import existing_datatype
 from numba_ep.buffers.typed_blocks import typed_count, typed_displacement
 from numba_ep.errors import fail, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import call_c, stack
+from numba_ep.jit.primitives import call_c, items_from, stack
 from numba_ep.jit.records import Inline, Int32s, Int64s, Record, singleton
 from numba_ep.kernels.operations import NULL_OP
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS, UNDEFINED
@@ -107,7 +107,7 @@ def _add_address(arguments: _Arguments, side: Side, writing: bool, in_place: boo
 def _add_typed_blocks(arguments: _Arguments, side: Side, blocks: int) -> None:
     """Add the counts, the displacements and the datatypes of a `w` form."""
     counts = Int32s(scratch(arguments, 24 * blocks))
-    starts = counts.address + 8 * blocks
+    starts = items_from(counts, 2 * blocks).address
     datatypes = starts + 8 * blocks
     takes_addresses = kind_of(arguments.call) == NEIGHBOR_ALLTOALL
     for i in range(blocks):

@@ -17,8 +17,17 @@ from mpi4py import MPI
 from numba_ep import libmpi
 from numba_ep.buffers.buffer import DERIVED, IN_PLACE, SPECIFIED, Buffer
 from numba_ep.buffers.datatypes import LIBRARY_TYPES
-from numba_ep.buffers.spans import Span, hold, let_go, owner_of, pack, set_part, unpack
-from numba_ep.engine.requests import new_request, pop, push, release, set_problem
+from numba_ep.buffers.spans import Span, hold, let_go, owner_of, pack, set_part, set_span, unpack
+from numba_ep.engine.errands import leave
+from numba_ep.engine.requests import (
+    hold_owner,
+    let_go_later,
+    new_request,
+    pop,
+    push,
+    release,
+    set_problem,
+)
 from numba_ep.errors import LIBRARY_ERROR, Site, check_mpi, fail, problem
 from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import call_native, function_address, native
@@ -62,6 +71,8 @@ class Invocation(Site):
 
     function: Function
     stages: Stage
+    #: The meminfo of one buffer that needs no stage, which the request is to hold.
+    owner: int
     #: Where the library puts its request.
     handle: Annotated[Int64s, INLINE]
     status: Annotated[Status, INLINE]
@@ -133,15 +144,13 @@ def address_of(invocation: Invocation, buffer: Buffer, writing: bool) -> int:
     """Return the address at which the library finds all of a buffer, or its IN_PLACE."""
     if buffer.flags & IN_PLACE:
         return HANDLES.in_place
-    if buffer.flags & DERIVED:
-        if invocation.call & HELD:
-            hold_memory(invocation, buffer)
-        return buffer.origin
-    if buffer.layout:
+    if buffer.layout and not buffer.flags & DERIVED:
         return add_stage(invocation, buffer, writing, buffer.nbytes)
-    if invocation.call & HELD:
-        add_stage(invocation, buffer, writing, 0)
-    return buffer.data
+    if invocation.call & HELD and invocation.owner:
+        hold_memory(invocation, buffer)
+    elif invocation.call & HELD:
+        invocation.owner = owner_of(buffer)
+    return buffer.origin if buffer.flags & DERIVED else buffer.data
 
 
 @native(inline=True)
@@ -163,10 +172,13 @@ def _copy_stages(stage: Stage, outwards: bool) -> None:
 
 
 @native
-def _free_stages(stage: Stage) -> None:
+def _free_stages(stage: Stage, is_locked: bool) -> None:
     while stage:
         following = stage.next
-        let_go(stage.span)
+        if is_locked:
+            let_go_later(PASSTHROUGH, stage.span)
+        else:
+            let_go(stage.span)
         free(stage)
         stage = following
 
@@ -198,7 +210,7 @@ def _drive(request: Request, action: int) -> int:
     elif action == DISPOSE:
         if request.mpi != HANDLES.request_null:
             _request_free(handle)
-        _free_stages(stages)
+        _free_stages(stages, True)
     request.mpi = handle[0]
     check_mpi(request, code)
     return 0
@@ -217,17 +229,20 @@ def reap_orphan() -> None:
             release(orphan)
         else:
             push(PASSTHROUGH.watched, orphan)
-        unlock(PASSTHROUGH.lock)
+        leave(PASSTHROUGH)
 
 
 @native
-def adopt_request(site: Site, handle: int, stages: Stage) -> int:
-    """Return our handle for one of the library's requests."""
+def adopt_request(site: Site, handle: int, stages: Stage, owner: int = 0) -> int:
+    """Return our handle for one of the library's requests, which holds the stages and a meminfo."""
     if PASSTHROUGH.watched.first:
         reap_orphan()
     lock(PASSTHROUGH.lock)
-    request = new_request(PASSTHROUGH, site, POLLED, REPORTS | (site.call & PERSISTENT))
+    request = new_request(PASSTHROUGH, site, POLLED, REPORTS | HELD | (site.call & PERSISTENT))
+    hold_owner(PASSTHROUGH, owner)
     unlock(PASSTHROUGH.lock)
+    set_span(request.span, 0, 0)
+    request.span.owner = owner
     request.driver = function_address(_drive)
     request.payload = stages.address
     request.mpi = handle
@@ -242,14 +257,14 @@ def end_stages(invocation: Invocation, succeeded: bool) -> None:
     """Finish the buffers of a call that is over."""
     if succeeded:
         _copy_stages(invocation.stages, True)
-    _free_stages(invocation.stages)
+    _free_stages(invocation.stages, False)
 
 
 @native(inline=True)
 def end(invocation: Invocation, code: int) -> int:
     """Finish a call, given its error code. Return its request, or 0 for a blocking call."""
     if invocation.call & HELD and not code:
-        return adopt_request(invocation, invocation.handle[0], invocation.stages)
+        return adopt_request(invocation, invocation.handle[0], invocation.stages, invocation.owner)
     if invocation.stages:
         end_stages(invocation, not code)
     check_mpi(invocation, code)

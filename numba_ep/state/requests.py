@@ -109,6 +109,8 @@ class Request(Site):
     payload: int
     #: The values for the text of `problem`.
     values: Annotated[Int64s, Inline(4)]
+    #: The last of this record's handles that became null because its team was freed.
+    voided: int
 
 
 class Queue(Record):

@@ -1,6 +1,8 @@
 """Legal programs that could hang: unmatched floods, cancelled sends, and calls from finalizers."""
 
 import gc
+import time
+import weakref
 
 import numpy as np
 
@@ -130,3 +132,61 @@ def finalized_arrays(run, comm):
 @case(oracle=False, driver=finalized_arrays)
 def finalizer_of_a_released_array_calls_the_endpoint(comm, data):
     return comm.Isend(data, neighbours(comm)[1])
+
+
+@case(compiled=False, oracle=False, layouts=("passthrough",))
+def finalizer_of_a_released_array_makes_a_pass_through_request(comm):
+    left, right = neighbours(comm)
+    finalized = []
+
+    class Calling(bytearray):
+        def __del__(self):
+            finalized.append(comm.Irecv(np.zeros(1), MPI.PROC_NULL).Wait())
+
+    for step in (1, 2):
+        request = comm.Isend(np.frombuffer(Calling(100), np.uint8)[::step], right)
+        comm.Recv(np.empty(100, np.uint8), left)
+        request.Wait()
+    assert finalized == [True, True]
+
+
+def watched_arrays(run, comm):
+    arrays = [np.zeros((3, 2)), np.zeros((3, 2))]
+    alive = [weakref.ref(array) for array in arrays]
+    requests = run(comm, *arrays)
+    del arrays
+    for tag, request in enumerate(requests):
+        assert alive[1]() is not None and (tag > 4 or alive[0]() is not None), tag
+        comm.Send(np.ones(2), neighbours(comm)[1], tag)
+        request.Wait()
+    deadline = time.monotonic() + 30  # a sibling's thread may be the one that frees it
+    while any(ref() is not None for ref in alive):
+        assert time.monotonic() < deadline, "an array outlived its requests"
+        time.sleep(0.001)
+
+
+@case(oracle=False, driver=watched_arrays, layouts=("threads",), derived=False)
+def requests_hold_an_array_until_the_last_is_complete(comm, first, second):
+    requests = []
+    for k in range(3):
+        requests.append(comm.Irecv(first[k], neighbours(comm)[0], 2 * k))
+        requests.append(comm.Irecv(second[k], neighbours(comm)[0], 2 * k + 1))
+    return requests
+
+
+@case(quick=True)
+def probed_message_goes_to_the_first_receive_that_matches(comm):
+    left, right = neighbours(comm)
+    status, got = MPI.Status(), np.zeros((3, 2))
+    for tag in range(3):
+        comm.Send(np.full(tag % 2 + 1, comm.rank + 10.0 * tag), right, tag)
+    comm.Probe(left, MPI.ANY_TAG, status)
+    seen = [status.tag, status.Get_count(MPI.DOUBLE)]
+    comm.Recv(got[1], left, 1)
+    request = comm.Irecv(got[0], left)
+    while not comm.Iprobe(left, MPI.ANY_TAG, status):
+        pass
+    seen.append(status.tag)
+    comm.Recv(got[2], left)
+    request.Wait()
+    return seen, got

@@ -108,6 +108,19 @@ def other_requests_are_not():
 
 
 @scenario
+def a_request_may_be_freed_after_its_team():
+    """A finalizer does that. To free one twice in a live team is still an error."""
+    runs = [ep.run(lambda comm: comm.Send_init(np.zeros(1), 0), endpoints=1) for _ in range(3)]
+    for (request,) in runs:
+        assert not request
+        request.Free()
+    with ep.create_endpoints(1) as team:
+        request = team[0].Send_init(np.zeros(1), 0)
+        request.Free()
+        raised(ep.Exception, request.Free, saying=["null"])
+
+
+@scenario
 def waits_work_after_a_subinterpreter():
     name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
     interpreters = importlib.import_module(name)
