@@ -12,6 +12,7 @@ from numba_ep import libmpi
 from numba_ep.communicators import algebra, duplication, groups, lifetime, queries, splitting
 from numba_ep.communicators.attributes import notes_of
 from numba_ep.communicators.exporting import library_comm
+from numba_ep.engine.comms import SELF, WORLD
 from numba_ep.interface.base import CommBase, comm_word
 from numba_ep.interface.errhandlers import inherit_handler
 from numba_ep.interface.group import Group, group_word
@@ -43,6 +44,14 @@ def _as_duplicate(new: Any, old: CommBase, info: MPI.Info | None) -> Any:
 def _as_part(new: Any, old: CommBase) -> Any:
     """Even a null result has the methods of its kind, which raise ERR_COMM."""
     return new or wrap(CommBase._plain_class(old.is_inter), 0)
+
+
+@python_conversion
+def _drop_copy(comm: CommBase) -> CommBase:
+    """As in mpi4py, `free` makes a copy of a predefined communicator null."""
+    if comm._word in (WORLD, SELF) and not comm._constant_name():
+        comm._word = 0
+    return comm
 
 
 @python_conversion
@@ -125,6 +134,7 @@ class Derivation(CommBase):
     def free(self) -> None:
         """`Free`, unless it is null or cannot be freed."""
         lifetime.free_comm(self._word, True)
+        _drop_copy(self)
 
     @method
     def Abort(self, errorcode: int = 0) -> None:

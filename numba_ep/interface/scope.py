@@ -58,6 +58,16 @@ def refuse_the_rest(cls: type, *library_classes: type) -> None:
 class Session:
     """Out of scope. It exists so that programs which only name it can be imported."""
 
+    def __init__(self, session: Session | None = None) -> None:
+        if not isinstance(session, Session | None):
+            raise TypeError(f"expected a session, not {type(session).__name__}")
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "SESSION_NULL" if self is SESSION_NULL else (type(self), ())
+
+    def free(self) -> None:
+        """Do nothing, as every session is null."""
+
     def __bool__(self) -> bool:
         return False
 
@@ -65,11 +75,12 @@ class Session:
         return isinstance(other, Session)
 
 
+SESSION_NULL = Session()
 for _name in vars(MPI.Session):
-    if not _name.startswith("_"):
+    if not _name.startswith("_") and _name != "free":
         setattr(Session, _name, staticmethod(_refusal(f"Session.{_name}", _NO_SESSIONS)))
 _OUT_OF_SCOPE = {name: _refusal(name, _ADVICE[name]) for name in _ADVICE.keys() & SHARED}
-_OUT_OF_SCOPE |= {"Session": Session, "SESSION_NULL": Session()}
+_OUT_OF_SCOPE |= {"Session": Session, "SESSION_NULL": SESSION_NULL}
 
 
 def forwarded(ours: dict[str, Any]) -> dict[str, Any]:

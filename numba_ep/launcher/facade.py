@@ -20,6 +20,7 @@ from mpi4py import MPI
 
 import numba_ep
 from numba_ep.launch.identity import current_rank
+from numba_ep.launcher.pickles import PICKLE
 
 _PARTS = ("mpi4py.util", "mpi4py.futures")
 
@@ -57,6 +58,7 @@ def interface() -> ModuleType:
         is_kept = name.startswith("__") or name == "Exception"
         setattr(module, name, value if is_kept else getattr(numba_ep, name, value))
     vars(module).update(Is_thread_main=_is_thread_main, Register_datarep=_register_datarep)
+    vars(module).update(pickle=PICKLE)
     return module
 
 
