@@ -79,7 +79,6 @@ _STEPS = {
     "shift_wait": ("circle.Isendrecv(a[0], right, 0, b[0], left, 0).Wait()", "", ""),
     "cancel": ("r = circle.Irecv(b[0], left, 0)\nr.Cancel()\nr.Wait()", "", ""),
 }  # fmt: skip
-PINGPONGS, STEPS = " ".join(_PINGPONGS), " ".join(_STEPS)
 
 
 def stream_listed(comm, a, b, n):

@@ -65,11 +65,11 @@ def on_both(interface: str, processes: int = 2) -> tuple[Contestant, ...]:
 
 
 THREADS = (
-    by_size("pingpong", 2, 1.5, 2, 2, 2)
+    by_size("pingpong", 1.8, 1.5, 2, 2, 2)
     | by_size("pingpong_used", 2, 2, 1.3)
     | by_size("allreduce", 2.5, 2, 3, 2, 2)
     | by_size("allreduce_used", 2, 2, 1.5)
-    | {"stream/8": 2, "barrier/0": 1.5}
+    | {"stream/8": 1.5, "barrier/0": 1.5}
 )
 SHAPES = (
     rows("pingpong allreduce", sorted((*BETWEEN, 24, 1000, 8200, 100_008, 3_000_008)))
@@ -77,6 +77,15 @@ SHAPES = (
     | rows("pingpong_any ring", (8, 4 * KiB, MiB))
     | rows("stream", (KiB, 16 * KiB))
 )
+# The other point-to-point calls, in the spellings of messages.py.
+HALOS = {"stream_listed/8": 1.5} | rows("halo", (24, 8 * KiB), 1.2)
+MESSAGES = HALOS | rows(
+    "halo_waitany halo_waitsome halo_testall halo_persistent halo_sendrecv shift_replace shift_wait"
+    " cancel", (24,), 1.2,
+) | rows(
+    "pingpong_typed pingpong_status pingpong_ssend pingpong_bsend pingpong_wait pingpong_test"
+    " pingpong_probe pingpong_iprobe pingpong_mprobe", (8,), 1.2,
+)  # fmt: skip
 WINDOWS = {"accumulate/8": 2, "fetch_and_op/8": 2, "put/8": 1.5}
 WINDOWS |= rows("accumulate", SIZES[1:4], 1) | rows("put", SIZES[3:4])
 ONE_SIDED = rows(
@@ -89,17 +98,16 @@ BACKED = rows("put_created get_created accumulate_hinted", (8, 4 * KiB, 2 * MiB)
     " raccumulate_hinted rget_accumulate_hinted fetch_and_op_hinted compare_and_swap_hinted",
     (8,), 0.85,
 )  # fmt: skip
-PROCESSES = dict.fromkeys(THREADS | rows("pingpong allreduce", BETWEEN), 1.0)
-PROCESSES |= {"pingpong/8": 2, "stream/8": 2, "barrier/0": 2}
-PROCESSES |= {f"pingpong/{KiB}": 1.2, "allreduce/8": 2.5}
+PROCESSES = dict.fromkeys(THREADS | rows("pingpong allreduce", BETWEEN), 1.2)
+PROCESSES |= {"pingpong/8": 1.8, "stream/8": 1.5, "barrier/0": 2, "allreduce/8": 2.5}
 PROCESSES |= rows("allreduce", (*BETWEEN[:2], KiB), 1.2)
 PROCESSES |= rows("allreduce", (*BETWEEN[2:], *SIZES[2:]), 2)
 BASICS = rows("pingpong allreduce", SIZES) | {"stream/8": None, "barrier/0": None}
 NETWORK = dict.fromkeys(BASICS, 0.8) | rows("pingpong", (8, MiB), 0.85)
-NETWORK |= rows("allreduce", SIZES, 0.9) | {"barrier/0": 0.9}
+NETWORK |= rows("pingpong", (64 * KiB,), 0.9) | rows("allreduce", SIZES, 0.9) | {"barrier/0": 0.9}
 # Only on MPICH: on one machine, Open MPI's windows use shared memory whatever it is told.
 NETWORK_WINDOWS = rows("accumulate put", (8, 2 * MiB), 0.85) | {"fetch_busy_created/8": None}
-FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 2)
+FACES = rows("face_j face_k", [8 * edge**2 for edge in (34, 130)], 1.5)
 APPLICATIONS = {"stencil/64": 1.7, "cg/1024": 1.4, f"particle_mesh/{MiB}": 2, "stencil/2048": None}
 SHARING = rows("moving_load", (100, 1000, 20_000), 1.6) | rows("even_load", (100, 20_000), 0.97)
 SHARING |= rows("hot_spot", (4096,))
@@ -116,6 +124,7 @@ def _one_process() -> Iterator[Table]:
     in_prange = replace(RUN, interface="prange")
     yield Table("prange", "Two endpoints in a prange loop", in_prange, ALL_C, THREADS)
     yield Table("shapes", "Other sizes and shapes, two endpoints", RUN, ALL_C, SHAPES)
+    yield Table("messages", "Other point-to-point calls, two endpoints", RUN, C, MESSAGES)
     derived = {"dup_free/0": 3, "pingpong_split/8": THREADS["pingpong/8"]}
     yield Table("communicators", "Communicators", RUN, ALL_C, derived)
     yield Table("windows", "Windows, two endpoints in one process", RUN, C, WINDOWS | ONE_SIDED)
@@ -158,6 +167,12 @@ def _two_processes(library: str) -> Iterator[Table]:
         Contestant("C", library, 2),
     )
     yield Table("processes", f"Two processes on {name}", ours, C, PROCESSES)
+    title = f"Halos and lists of requests, two processes on {name}"
+    yield Table("messages", title, ours, C, HALOS)
+    title = f"numba-mpi's own interface, two processes on {name}"
+    yield Table(
+        "messages", title, ours, (replace(in_c, interface="numba-mpi"),), {"exchange/8": 1.5}
+    )
     yield Table("windows", f"Windows, two processes on {name}", ours, C, WINDOWS)
     for tcp, where in ((False, "on one machine"), (True, "over loopback TCP")):
         title = f"Windows over arrays, two processes {where} on {name}"
@@ -170,7 +185,7 @@ def _two_processes(library: str) -> Iterator[Table]:
         NETWORK | (NETWORK_WINDOWS if library == "mpich" else {}),
         limits={"fetch_busy_created/8": 5e-3},
     )
-    for peer, target in (("C", 0.9), ("numba-mpi", 1.0)):
+    for peer, target in (("C", 0.95), ("numba-mpi", 1.0)):
         yield Table(
             "pass-through",
             f"Pass-through on {name}, against {peer}",
