@@ -42,6 +42,23 @@ def test_mpi4pys_tools_work_or_name_the_cure():
     assert ep.run(_use_tools, endpoints=2) == [0, 1]
 
 
+OWN_PICKLE = """
+    import json
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    if world.rank:
+        MPI.pickle.__init__(lambda item: json.dumps(item).encode(), lambda s: json.loads(bytes(s)))
+    world.Barrier()
+    assert MPI.COMM_SELF.sendrecv((1, 2), 0) == ([1, 2] if world.rank else (1, 2))
+    assert (MPI.pickle.dumps(1) == b"1") == bool(world.rank)
+"""
+
+
+def test_each_launched_rank_has_its_own_pickle(launch):
+    launch(["-m", "numba_ep", "run", "-n", 2, "-c", f"if True:{OWN_PICKLE}"])
+
+
 def test_what_is_out_of_scope_is_not_implemented():
     with pytest.raises(NotImplementedError, match="there are no sessions"):
         ep.Session.Init()

@@ -25,7 +25,7 @@ def _companion_key(make: Any) -> Key:
     def free(word: int, items: tuple[Any, ...]) -> None:
         for item in items:
             if isinstance(item, CommBase):
-                item.free()
+                item.free()  # type: ignore[attr-defined]
 
     return Key(MPI.KEYVAL_INVALID, free)
 

@@ -72,7 +72,12 @@ class _Finder:
         if spec is not None:
             loader: Any = spec.loader
             execute = loader.exec_module
-            loader.exec_module = lambda module: (execute(module), _guard(module))
+
+            def execute_and_guard(module: ModuleType) -> None:
+                execute(module)
+                _guard(module)
+
+            loader.exec_module = execute_and_guard
         return spec
 
 

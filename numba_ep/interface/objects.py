@@ -80,13 +80,13 @@ def open_strings(strings: Strings) -> PyObject:
     return PyObject(objects)
 
 
-def _send_one(word: int, call: int, item: Any, root: int) -> list[Any]:
+def _send_one(word: int, call: int, item: Any, root: int) -> Any:
     """Do a collective to which a rank gives one object or none. Return those that it gets."""
     message = dumps(item, True) if outgoing(word, call, root) else None
     return open_strings(exchange_pickles(word, call, message, root))
 
 
-def _send_each(word: int, call: int, items: Any, root: int) -> list[Any]:
+def _send_each(word: int, call: int, items: Any, root: int) -> Any:
     """The same, where a rank gives an object for each of the others, or none."""
     count = outgoing(word, call, root)
     messages = [*map(dumps, [None] * count if items is None else items)] if count else []

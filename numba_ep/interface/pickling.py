@@ -98,12 +98,23 @@ def unpack_parcel(contents: Any) -> Any:
     return pickle.loads(parts[0], buffers=parts[1:])
 
 
+class _LargeArrays(list[pickle.PickleBuffer]):
+    __slots__ = ()
+
+    def is_small(self, array: pickle.PickleBuffer) -> bool:
+        """Tell whether an array belongs in the pickle, or else keep it."""
+        if len(array.raw()) < LARGE:
+            return True
+        self.append(array)
+        return False
+
+
 def dumps(item: Any, may_refer: bool = False) -> Any:
     """Return the message for an object: bytes, or else a buffer that may refer to its arrays."""
     if type(item) in _WITHOUT_ARRAYS or not is_standard():
         return _dumps(item)
-    large: list[Any] = []
-    data = pickle.dumps(item, 5, buffer_callback=lambda b: len(b.raw()) < LARGE or large.append(b))
+    large = _LargeArrays()
+    data = pickle.dumps(item, 5, buffer_callback=large.is_small)
     return _parcel(data, large, may_refer) if large else data
 
 
@@ -183,7 +194,7 @@ def open_letter(letter: Letter) -> PyObject:
 _mailbox_data = c_function("PyByteArray_AsString", wide=True)
 
 
-@native
+@native(nogil=False)
 def open_mailbox(mailbox: PyObject) -> PyObject:
     """Return the object that has come to a `Mailbox`, or None."""
     return _take_object(Letter(_mailbox_data(mailbox)))
@@ -209,7 +220,7 @@ class Outcome(NamedTuple):
 LIBRARY_ROOMS = frozenset((bytearray, MPI.buffer))
 
 
-def new_room(is_passthrough: bool, buf: Any) -> Any:
+def new_room(is_passthrough: int, buf: Any) -> Any:
     """Return the buffer for an `irecv`. Only the library needs `buf`, a buffer or a size."""
     if not is_passthrough:
         return Mailbox(_LETTER_BYTES)
@@ -218,8 +229,9 @@ def new_room(is_passthrough: bool, buf: Any) -> Any:
     return MPI.buffer(buf)
 
 
-def open_received(room: Any, status: Any) -> Any:
-    """Return the object that a complete `irecv` got, or None if `room` is."""
+def open_received(request: Any, status: Any) -> Any:
+    """Take the object that a complete `irecv` got. For any other request, return None."""
+    room, request._room = request._room, None
     if type(room) is Mailbox:
         return open_mailbox(room)
     if isinstance(room, Outcome):

@@ -42,7 +42,7 @@ def _addressof(arg: Any) -> int:
 
 def _comm_lock_table(comm: Any) -> dict[Any, Any]:
     if isinstance(comm, MPI.Comm) or comm._library is not None:
-        return MPI._comm_lock_table(_library(comm, "_comm_lock"))  # type: ignore[attr-defined]
+        return MPI._comm_lock_table(_library(comm, "_comm_lock"))
     return companion(comm, _new_table)[0]
 
 

@@ -225,22 +225,18 @@ class Request(RequestBase):
         """Return the request for what `toint` gave."""
         return rebuild(Request, control.request_from_int(arg))
 
-    def _open(self, status: Status | None) -> Any:
-        room, self._room = self._room, None
-        return open_received(room, status)
-
     def wait(self, status: Status | None = None) -> Any:
         """`Wait`, and return the object that was received."""
         if status is None and type(self._room) in LIBRARY_ROOMS:
             status = Status()
         self.Wait(status)
-        return None if self._room is None else self._open(status)
+        return None if self._room is None else open_received(self, status)
 
     def test(self, status: Status | None = None) -> tuple[bool, Any]:
         """`Test`, and return the flag and the object that was received."""
         if status is None and type(self._room) in LIBRARY_ROOMS:
             status = Status()
-        return (True, self._open(status)) if self.Test(status) else (False, None)
+        return (True, open_received(self, status)) if self.Test(status) else (False, None)
 
     @classmethod
     def waitall(
@@ -265,7 +261,7 @@ class Request(RequestBase):
     def _any_object(cls, requests: Any, call: int, status: Any) -> tuple[int, bool, Any]:
         status = Status() if status is None else status
         index, flag = cls._any(requests, call, status)
-        return index, flag, None if index == UNDEFINED else requests[index]._open(status)
+        return index, flag, None if index == UNDEFINED else open_received(requests[index], status)
 
     @classmethod
     def waitany(cls, requests: Sequence[Request], status: Status | None = None) -> tuple[int, Any]:
@@ -307,7 +303,7 @@ def _opened(requests: Sequence[Request], indices: Sequence[int], statuses: Any) 
     objects = [None] * len(indices)
     for place, index in enumerate(indices):
         if getattr(requests[index], "_room", None) is not None:
-            objects[place] = requests[index]._open(statuses and statuses[place])
+            objects[place] = open_received(requests[index], statuses and statuses[place])
     return objects
 
 

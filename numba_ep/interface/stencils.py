@@ -73,7 +73,8 @@ def _pieces(kind: Any) -> Iterator[bytes | tuple[int, int]]:
     elif isinstance(kind, types.Integer):
         width = kind.bitwidth // 8
         yield pickle.LONG1 + bytes([width + (not kind.signed)])
-        yield from [(_SIGNED, width)] if kind.signed else [(_UNSIGNED, width), b"\0"]
+        yield _SIGNED if kind.signed else _UNSIGNED, width
+        yield b"" if kind.signed else b"\0"
     elif isinstance(kind, types.Float):
         yield from (pickle.BINFLOAT, (_FLOAT, 8))
     elif isinstance(kind, types.Complex):
@@ -108,7 +109,7 @@ def _byte_at(hole: int, significance: int) -> int:
     return (hole >> _OFFSET_SHIFT) + within
 
 
-@native
+@native(nogil=False)
 def fill(message: Buffer, index: int, text: Buffer, holes: Words, words: Words) -> None:
     """Write the pickle of some words, as one of several that follow each other in a message."""
     target = Int8s(message.data + index * text.nbytes)
@@ -120,7 +121,7 @@ def fill(message: Buffer, index: int, text: Buffer, holes: Words, words: Words) 
             target[_byte_at(hole, k)] = word >> (8 * k)
 
 
-@native
+@native(nogil=False)
 def append_data(message: Buffer, array: Buffer) -> None:
     """End the pickle of a contiguous array, in a message of just the right size."""
     end = Int8s(message.data + message.nbytes - END_BYTES)
@@ -228,7 +229,7 @@ def _fits(reading: _Reading) -> bool:
 @native
 def _read(reading: _Reading) -> None:
     if reading.size and not _fits(reading):
-        _convert(reading)
+        _convert(reading.address)
 
 
 @native(inline=True)
@@ -241,7 +242,7 @@ def _try_reading(
     return attempt(outcome, function_address(_read), reading)
 
 
-@native
+@native(nogil=False)
 def read_letter(letter: Letter, call: int, text: Buffer, holes: Words, words: Words) -> None:
     """Read a letter, which is then gone. An empty one leaves the words as they are."""
     outcome = uninitialised(Outcome)
@@ -251,7 +252,7 @@ def read_letter(letter: Letter, call: int, text: Buffer, holes: Words, words: Wo
         rethrow(outcome)
 
 
-@native
+@native(nogil=False)
 def read_strings(strings: Strings, call: int, text: Buffer, holes: Words, words: Words) -> int:
     """Read each of some strings, which are then gone, and return how many there were."""
     outcome = uninitialised(Outcome)
@@ -266,7 +267,7 @@ def read_strings(strings: Strings, call: int, text: Buffer, holes: Words, words:
     return count
 
 
-@native
+@native(nogil=False)
 def take_data(array: Buffer, data: int) -> None:
     """Fill a new array with the data that was read for it."""
     copy_bytes(array.data, data, array.nbytes)

@@ -201,7 +201,7 @@ def _builtin(function: Any, wrap: Any, give_back: Callable[[], None]) -> Any:
                 activate(builtin, _plan(function, shape).address)
         return builtin(*args, **keywords)
 
-    builtin = functools.update_wrapper(Builtin(first_call), function)
+    builtin: Any = functools.update_wrapper(Builtin(first_call), function)
     if sys.version_info >= (3, 14):  # without the GIL, threads would contend for its count
         _api("PyUnstable_Object_EnableDeferredRefcount", ctypes.c_int, ctypes.py_object)(builtin)
     return builtin

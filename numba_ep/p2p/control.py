@@ -9,6 +9,7 @@ from numba_ep.engine.comms import enter
 from numba_ep.engine.errands import leave
 from numba_ep.engine.outbox import recall
 from numba_ep.engine.posting import start_compound
+from numba_ep.engine.progress import serve
 from numba_ep.engine.requests import complete, find_request, push, release
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.errors import Site, fail_call, problem
@@ -119,6 +120,8 @@ def cancel(word: roles.Request, call: roles.Call) -> None:
     elif is_active and request.kind == SEND and not load_relaxed(endpoint.team.failed):
         recall(request)
     unlock(endpoint.lock)
+    for _ in range(2):  # for a send to this endpoint itself: the recall, and then its answer
+        serve(endpoint)
 
 
 @native(inline=True)

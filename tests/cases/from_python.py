@@ -53,6 +53,14 @@ def every_form_of_a_target(comm):
     return result, values
 
 
+@case(compiled=False, derived=False, oracle=False, layouts=("threads", "shm"))
+def a_send_to_oneself_is_cancelled_at_once(comm):
+    request, status = comm.issend("text", comm.rank), MPI.Status()
+    request.cancel()
+    assert request.get_status(status) and status.Is_cancelled()
+    request.Free()
+
+
 def _many_calls(comm, cart, group, array, item, status):
     me = comm.rank
     requests = [comm.Irecv([array, 1, MPI.DOUBLE], me), comm.Isend(b"8 bytes!", me)]
