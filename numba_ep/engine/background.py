@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable
 
-from numba_ep.engine.library import is_attended
+from numba_ep.engine.library import is_attended, was_used
 from numba_ep.engine.progress import IN_FLIGHT, PROGRESSED, sweep_some
 from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import native
@@ -25,6 +25,9 @@ _SHORTEST_NAP = 20 * MICROSECOND
 _LONGEST_EAGER_NAP, _LONGEST_LAZY_NAP = 2 * MILLISECOND, 10 * MILLISECOND
 #: While the library has work that it gives no sign of, this many sweeps go between two naps.
 _ATTENTIVE_SWEEPS = 64
+#: While endpoints move the library themselves, this thread would only take their cores and the
+#: library's lock. So it sweeps seldom, and looks this often whether they still do.
+_RELIEVED_NAP = 500 * MICROSECOND
 _guard = threading.Lock()
 _demands: dict[Hashable, int] = {}
 _threads: list[threading.Thread] = []
@@ -41,18 +44,24 @@ def _nap(mode: int, found: int, idle: int) -> int:
 def sweep_until_stopped() -> None:
     """Sweep, with naps that grow while there is nothing to do."""
     step_aside()  # a sweep sees only the teams that have not stopped
-    busy_at = sweeps = 0
+    busy_at = swept_at = sweeps = 0
     while True:
         mode = load_acquire(_MODE)
         if mode == _STOPPED:
             return
+        is_relieved = mode == _EAGER and was_used()
+        if is_relieved and now() - swept_at < _LONGEST_EAGER_NAP:
+            futex_wait(_MODE, mode, _RELIEVED_NAP)
+            continue
         found = sweep_some(mode == _LAZY)
-        moment = now()
-        is_attentive = is_attended(moment)
+        moment = swept_at = now()
+        is_attentive = is_attended(moment) and not is_relieved
         sweeps += 1
         if found & PROGRESSED or is_attentive:
             busy_at = moment
-        if not found & PROGRESSED and not (is_attentive and sweeps % _ATTENTIVE_SWEEPS):
+        if is_relieved:
+            futex_wait(_MODE, mode, _RELIEVED_NAP)
+        elif not found & PROGRESSED and not (is_attentive and sweeps % _ATTENTIVE_SWEEPS):
             futex_wait(_MODE, mode, max(_nap(mode, found, moment - busy_at), _SHORTEST_NAP))
 
 

@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from numba_ep.engine import network
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import load_relaxed, store_relaxed
+from numba_ep.jit.primitives import compare_exchange, load_relaxed, store_relaxed
 from numba_ep.jit.records import Atomic, Record, singleton
 from numba_ep.jit.system import MICROSECOND, now, thread_id
 from numba_ep.libmpi import HANDLES
@@ -25,6 +25,8 @@ _POKE_EVERY = 100 * MICROSECOND
 _FRUITFUL = 5 * MICROSECOND
 _IDLE_POKES = 3
 _LONGEST_BURST = 500 * MICROSECOND
+#: Whether an endpoint's thread has called the library since the progress thread last asked.
+_UNUSED, USED, IN_USE = range(3)
 
 
 class _Library(Record):
@@ -32,6 +34,7 @@ class _Library(Record):
     poker: int
     poked_at: Atomic
     attend_until: Atomic
+    use: Atomic
 
 
 _LIBRARY = singleton(_Library, "library")
@@ -58,6 +61,18 @@ def may_poke(team: Team) -> bool:
     return team.processes != 0 and (poker == _ANY_THREAD or poker == thread_id())
 
 
+@native(inline=True)
+def note_use(use: int) -> None:
+    """Tell the progress thread that this one moves the library. A lost note costs only time."""
+    store_relaxed(_LIBRARY.use, use)
+
+
+@native(inline=True)
+def was_used() -> bool:
+    """Tell whether a use has been noted since the last time, or still lasts."""
+    return compare_exchange(_LIBRARY.use, USED, _UNUSED) or load_relaxed(_LIBRARY.use) != _UNUSED
+
+
 @native
 def poke_until_idle(communicator: int) -> None:
     """Poke for as long as that seems to move something, within bounds."""
@@ -77,6 +92,7 @@ def poke_if_due(team: Team, moment: int) -> None:
         store_relaxed(_LIBRARY.poked_at, moment)
         poke_until_idle(team.parent or HANDLES.comm_world)
         store_relaxed(_LIBRARY.poked_at, now())
+        note_use(USED)
 
 
 @native

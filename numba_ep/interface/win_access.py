@@ -62,13 +62,13 @@ class Accesses(Handle):
     def Get(self, origin: Any, target_rank: int, target: Any = None) -> None:
         """Read a target's memory into a buffer."""
         disp, count, datatype = split_target(target)
-        access.get(self._word, _GET, origin, target_rank, disp, count, datatype)
+        shortcuts.get(self._word, _GET, origin, target_rank, disp, count, datatype)
 
     @method
     def Rget(self, origin: Any, target_rank: int, target: Any = None) -> Request:
         """`Get`, with a request."""
         disp, count, datatype = split_target(target)
-        word = access.get(self._word, _RGET, origin, target_rank, disp, count, datatype)
+        word = shortcuts.get(self._word, _RGET, origin, target_rank, disp, count, datatype)
         return wrap(Request, word)
 
     @method

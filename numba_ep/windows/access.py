@@ -195,15 +195,9 @@ def any_put(
     return _with_one_buffer(win, call, PUT, origin, rank, displacement, count, datatype, REPLACE)
 
 
-@native(nogil=True, keeps=True)
-def get(
-    word: roles.Window,
-    call: roles.Call,
-    origin: Buffer,
-    rank: roles.Dest,
-    displacement: int,
-    count: int,
-    datatype: int,
+@native
+def any_get(
+    word: int, call: int, origin: Buffer, rank: int, displacement: int, count: int, datatype: int
 ) -> int:
     """`Get` and `Rget`."""
     win = enter_window(word, call)

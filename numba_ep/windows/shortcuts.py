@@ -1,4 +1,4 @@
-"""The commonest accesses at the least cost: a plain array, an addressable target and no request.
+"""The commonest accesses at the least cost: a plain array, and an addressable target.
 
 Each function only asks whether all is well. If not, `access` does the call, or says what is wrong.
 That saves a third of the time for 8 bytes.
@@ -7,7 +7,7 @@ That saves a third of the time for 8 bytes.
 from __future__ import annotations
 
 from numba_ep.buffers.buffer import ABSENT, READ_ONLY, Buffer
-from numba_ep.buffers.spans import pack
+from numba_ep.buffers.spans import pack, unpack
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import uninitialised
 from numba_ep.kernels.reductions import NO_OP, REPLACE, reducer
@@ -15,7 +15,8 @@ from numba_ep.state import roles
 from numba_ep.state.locks import lock
 from numba_ep.state.requests import HELD
 from numba_ep.state.windows import ACCUMULATE, HAS_PUT, HAS_UPDATED, Operation, Window, find_window
-from numba_ep.windows.access import any_accumulate, any_fetch_and_op, any_put
+from numba_ep.windows.access import any_accumulate, any_fetch_and_op, any_get, any_put
+from numba_ep.windows.routing import complete_request
 from numba_ep.windows.updates import update_and_unlock
 
 
@@ -30,6 +31,14 @@ def _place(win: Window, origin: Buffer, rank: int, displacement: int) -> int:
         return 0
     offset = displacement * target.unit
     return target.base + offset if 0 < origin.nbytes <= target.size - offset else 0
+
+
+@native(inline=True)
+def _request_of(win: Window, call: int) -> int:
+    if not call & HELD:
+        return 0
+    win.call = call
+    return complete_request(win)
 
 
 @native(inline=True)
@@ -63,11 +72,25 @@ def put(
     """`Put` and `Rput`."""
     win = find_window(word)
     data = _place(win, origin, rank, displacement)
-    if not data or count != ABSENT or call & HELD:
+    if not data or count != ABSENT:
         return any_put(word, call, origin, rank, displacement, count, datatype)
     win.as_origin.unfenced |= HAS_PUT
     pack(data, origin, 0, origin.nbytes)
-    return 0
+    return _request_of(win, call)
+
+
+@native(nogil=True, keeps=True)
+def get(
+    word: roles.Window, call: roles.Call, origin: Buffer, rank: roles.Dest, displacement: int,
+    count: int, datatype: int,
+) -> int:  # fmt: skip
+    """`Get` and `Rget`."""
+    win = find_window(word)
+    data = _place(win, origin, rank, displacement)
+    if not data or count != ABSENT or origin.flags or win.as_origin.unfenced & HAS_UPDATED:
+        return any_get(word, call, origin, rank, displacement, count, datatype)
+    unpack(origin, 0, data, origin.nbytes)
+    return _request_of(win, call)
 
 
 @native(nogil=True, keeps=True)
@@ -78,8 +101,8 @@ def accumulate(
     """`Accumulate` and `Raccumulate`."""
     win = find_window(word)
     data = _place(win, origin, rank, displacement)
-    if data and count == ABSENT and not call & HELD and _try_update(win, origin, 0, rank, data, op):
-        return 0
+    if data and count == ABSENT and _try_update(win, origin, 0, rank, data, op):
+        return _request_of(win, call)
     return any_accumulate(word, call, origin, rank, displacement, count, datatype, op)
 
 

@@ -12,7 +12,7 @@ from numba_ep import libmpi
 from numba_ep.buffers.datatypes import LIBRARY_TYPES, datatype_with
 from numba_ep.buffers.spans import Span, address_at, pack, run_at, set_part
 from numba_ep.engine import network
-from numba_ep.engine.library import attend
+from numba_ep.engine.library import IN_USE, USED, attend, note_use
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.errors import check_mpi
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
@@ -167,7 +167,7 @@ def _flush_in_turn(win: Window, completed: int, flush: _Flush) -> None:
             check_mpi(win, _flush_all(win.library.layers[layer]))
     else:
         check_mpi(win, _flush(process_index_at(win.comm.peers, first), win.targets[first].handle))
-    if now() - began > _SLOW_FLUSH + flush.nbytes:
+    if not win.library.reminders and now() - began > _SLOW_FLUSH + flush.nbytes:
         win.library.reminders = REMINDERS
     fill_results(flush.stages)
 
@@ -187,7 +187,9 @@ def flush_library(win: Window, completed: int) -> None:
         _await_turn(win)
     light_fence()  # pairs with the one in `is_flushing`
     flush, outcome = stack(_Flush), uninitialised(Outcome)
+    note_use(IN_USE)
     succeeded = attempt(outcome, function_address(_flush_in_turn), win, completed, flush)
+    note_use(USED)
     unlock(win.library.flushing)
     if not succeeded:
         rethrow(outcome)
@@ -318,6 +320,7 @@ def start_in_library(win: Window, access: Access) -> int:
     operand = _lend_operand(invocation, access) if access.operand else 0
     result = _lend(invocation, access.result, nbytes, True) if access.result else 0
     request = 0
+    note_use(IN_USE)
     if nbytes > _PIECE_BYTES or (place.layout and not access.datatype):
         code = _issue_in_pieces(win, access, operand, result)
     else:
@@ -327,6 +330,7 @@ def start_in_library(win: Window, access: Access) -> int:
         datatype = access.datatype if place.layout else 0
         at = win.targets[access.rank].start + (access.offset if datatype else place.data)
         code = _issue(win, access, operand, result, at, nbytes, datatype, request)
+    note_use(USED)
     is_adopted = request != 0 and not code
     _note_access(win, access, Stage(0) if is_adopted else invocation.stages)
     check_mpi(win, code)
