@@ -66,9 +66,19 @@ class Meeting(Record):
 
 
 @native(inline=True)
+def _fill_seat(meeting: Meeting) -> None:
+    comm = meeting.comm
+    seat = seat_of(comm, comm.rank, comm.collectives.meetings)
+    copy_terms(seat.terms, meeting.terms)
+    store_release(seat.word, meeting.word)  # pairs with `await_flag`
+
+
+@native(inline=True)
 def begin_meeting(meeting: Meeting, comm: Comm, terms: Terms, nbytes: int, for_all: bool) -> None:
     """Go on to the next meeting, at which no rank shows more than `nbytes`. All give the same."""
     own = comm.collectives
+    if for_all and comm.size == 2 and nbytes <= FLAG_BYTES:
+        prefetch_to_write(Board(own.board).pair.address)
     number = own.meetings = own.meetings + 1
     history = own.history = (own.history ^ hash_of_terms(terms)) * _ODD_MULTIPLIER
     meeting.comm = comm
@@ -101,6 +111,7 @@ def begin_meeting(meeting: Meeting, comm: Comm, terms: Terms, nbytes: int, for_a
             meeting.flags = pair.address
             meeting.data = pair.data.address
             meeting.flag_pitch = meeting.data_pitch = Flag.SIZE
+            _fill_seat(meeting)  # now, so that the line is not lost between the data and the flag
         elif load_relaxed(pair[comm.rank].word):  # its stamp would come round again
             store_relaxed(pair[comm.rank].word, 0)
 
@@ -156,17 +167,16 @@ def post(meeting: Meeting) -> None:
     if meeting.is_full and leader == me:
         for rank in range(first_in_group(comm), me):
             await_rank(meeting, rank)
-    seat = seat_of(comm, me, own.meetings)
-    copy_terms(seat.terms, meeting.terms)
-    store_release(seat.word, meeting.word)  # these two pair with `await_flag`
     if meeting.flag_pitch == Flag.SIZE:
-        store_release(Flag(meeting.flags)[me].word, meeting.word)
+        store_release(Flag(meeting.flags)[me].word, meeting.word)  # pairs with `await_flag`
+    else:
+        _fill_seat(meeting)
+        prefetch_to_write(seat_of(comm, me, own.meetings + _PREFETCHED).address)
     if load_relaxed(Board(own.board).sleepers):
         if meeting.is_full and leader != me:
             wake_rank(comm, leader)
         else:
             wake_all(comm)
-    prefetch_to_write(seat_of(comm, me, own.meetings + _PREFETCHED).address)
     if not meeting.is_full:
         return
     rank = 0

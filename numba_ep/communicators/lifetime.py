@@ -19,7 +19,7 @@ from numba_ep.collectives.routes import is_on_one_machine
 from numba_ep.collectives.seats import free_board
 from numba_ep.communicators.attributes import delete_attributes, forget_notes
 from numba_ep.communicators.contexts import propose_id
-from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context
+from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context, release_record
 from numba_ep.engine.teams import CREATE
 from numba_ep.errors import call, check_mpi, fail, problem
 from numba_ep.jit.callbacks import callback
@@ -34,7 +34,7 @@ from numba_ep.passthrough.communicators import (
 from numba_ep.state import roles
 from numba_ep.state.comms import Comm, Context
 from numba_ep.state.endpoints import Team
-from numba_ep.state.pools import give_back, record_at
+from numba_ep.state.pools import record_at
 from numba_ep.state.rankmaps import finish_rank_map, new_rank_map, release_rank_map
 
 _FREE, _ABORT = call("Free"), call("Abort")
@@ -87,7 +87,7 @@ def drop_comm(comm: Comm) -> None:
     free(comm.neighbours)
     release_kept_schedules(comm)
     release_leaders(comm.collectives.leaders)
-    give_back(COMMS, comm)
+    release_record(comm)
     if fetch_add(context.references, -1) == 1:
         release_rank_map(context.group)
         release_rank_map(context.remote)

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Words
 from numba_ep.errors import fail_call, problem
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, items_from, store_relaxed
-from numba_ep.jit.records import Int64s
+from numba_ep.jit.primitives import copy_bytes, exchange, items_from, store_relaxed
+from numba_ep.jit.records import OWN_LINE, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import allocate_zeroed, get_thread_value
 from numba_ep.state.comms import Comm, Context, Neighbours, RankMap
 from numba_ep.state.endpoints import PROCESS, Endpoint
-from numba_ep.state.pools import CAPACITY, INDEX_BITS, clear, find, new_pool, take
+from numba_ep.state.pools import (
+    CAPACITY,
+    INDEX_BITS,
+    clear,
+    find,
+    give_back,
+    new_pool,
+    retire,
+    revive,
+    take,
+)
 
 COMMS = new_pool("comms")
 #: The handles of COMM_WORLD and COMM_SELF, which stand for those of the current endpoint. They
 #: have the index 0, which no record has.
 WORLD, SELF = 1 << INDEX_BITS, 2 << INDEX_BITS
 _CART = MPI.CART
+_SPARE_COUNT = 64
 _NULL = problem(MPI.ERR_COMM, "the communicator is null, or it or its team has been freed")
 _NO_ENDPOINT = problem(
     MPI.ERR_COMM,
@@ -27,6 +40,33 @@ _NO_ENDPOINT = problem(
     "endpoint with team[i]",
 )
 _TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another communicator; a process can have {0}")
+
+
+class _Spare(Record):
+    comm: Annotated[Atomic, OWN_LINE]
+
+
+class _Spares(Record):
+    """The record that each endpoint freed last. It keeps `Dup` and `Free` off the pool's lock."""
+
+    by_index: Annotated[_Spare, Inline(_SPARE_COUNT)]
+
+
+_SPARES = singleton(_Spares, "spare_comms")
+
+
+@native(inline=True)
+def _spare_of(endpoint: Endpoint) -> Atomic:
+    return _SPARES.by_index[endpoint.index & (_SPARE_COUNT - 1)].comm
+
+
+@native
+def release_record(comm: Comm) -> None:
+    """Make a communicator's handle null, and let its record be used again."""
+    retire(comm)
+    older = Comm(exchange(_spare_of(comm.endpoint), comm.address))
+    if older:
+        give_back(COMMS, older)
 
 
 @native
@@ -60,7 +100,11 @@ def enter(word: int, call: int) -> Comm:
 @native
 def blank_comm(endpoint: Endpoint, call: int) -> Comm:
     """Return a communicator with a handle, an endpoint and nothing else."""
-    comm = Comm(take(COMMS, Comm.SIZE).address)
+    comm = Comm(exchange(_spare_of(endpoint), 0))
+    if comm:
+        revive(comm)
+    else:
+        comm = Comm(take(COMMS, Comm.SIZE).address)
     if not comm:
         fail_call(call, -1, _TOO_MANY, CAPACITY)
     clear(comm, Comm.SIZE)
