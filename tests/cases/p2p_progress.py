@@ -1,6 +1,7 @@
 """Legal programs that could hang: unmatched floods, cancelled sends, and calls from finalizers."""
 
 import gc
+import sys
 import time
 import weakref
 
@@ -190,3 +191,23 @@ def probed_message_goes_to_the_first_receive_that_matches(comm):
     comm.Recv(got[2], left)
     request.Wait()
     return seen, got
+
+
+def counted_views(run, comm):
+    rows = np.ones((3, 2))
+    before = sys.getrefcount(rows)
+    run(comm, rows)
+    assert sys.getrefcount(rows) == before
+
+
+@case(oracle=False, python=False, driver=counted_views, layouts=("threads",), derived=False)
+def failed_call_leaves_the_count_of_a_view_right(comm, rows):
+    """Numba may drop its counting of references to such views: see `jit/pruning.py`."""
+    failures = 0
+    for k in range(len(rows)):
+        comm.Send(rows[k], MPI.PROC_NULL)
+        try:
+            comm.Send(rows[k], comm.size)
+        except Exception:
+            failures += 1
+    assert failures == 3 and rows.sum() == 6, "a call did not fail, or the array was freed"
