@@ -35,7 +35,7 @@ from numba_ep.collectives.schedule import (
 )
 from numba_ep.engine.requests import obtain
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes
+from numba_ep.jit.primitives import copy_bytes, items_from
 from numba_ep.jit.records import Int32, Int64s, Record
 from numba_ep.state.comms import RankMap
 from numba_ep.state.endpoints import Endpoint
@@ -141,7 +141,7 @@ def _records(schedule: Schedule, call: Call, side: Side, sending: bool, letter: 
 def _regroup_step(schedule: Schedule, by: int, first: int, count: int, new_count: int) -> None:
     wait(schedule)
     step = add_step(schedule, REGROUP, by)
-    set_span(step.source, schedule.letters.address + 16 * first, count)
+    set_span(step.source, items_from(schedule.letters, 2 * first).address, count)
     set_span(step.target, step.source.data + 16 * count, new_count)
 
 

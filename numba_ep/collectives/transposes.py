@@ -180,7 +180,7 @@ def plan_uneven(schedule: Schedule, call: Call, sent: Side) -> None:
         of = (me - step) % size
         opening = add_step(schedule, OPEN_LETTER, of)
         set_part(opening.target, received, block_offset(received, of), block_size(received, of))
-        opening.source.data = schedule.letters.address + 16 * (step - 1)
+        opening.source.data = items_from(schedule.letters, 2 * (step - 1)).address
     library.alltoall_with_counts(schedule, call, sent.data, outgoing, received.data, incoming, vote)
     for step in range(1, size):  # which the library's call skips, if it is made
         to, of = (me + step) % size, (me - step) % size

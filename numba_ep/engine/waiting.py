@@ -168,11 +168,14 @@ def wait_for(request: Request, site: Site) -> None:
 
 @native
 def _attend(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
+    # A yield outlasts a round trip, so two loops that always yielded would keep each other waiting.
+    yields = not endpoint.spins or moment - load_relaxed(PROCESS.swept_at) >= _YIELD_AFTER
     _sweep_if_due(moment)
     poke_if_due(endpoint.team, moment)
     _check_signals(moment)
     heed_crew(endpoint.team, site)
-    yield_core()
+    if yields:
+        yield_core()
 
 
 @native
