@@ -1,6 +1,6 @@
 """PyMPDATA-MPI's scenarios, from PyMPDATA's source folder. It prints their times for a step.
 
-Each argument names a scenario and a number of threads, as in `Cartesian:2`.
+Each argument names a scenario, a number of threads and a number of steps, as in `Cartesian:2:10`.
 """
 
 import sys
@@ -18,8 +18,8 @@ GRID = 64, 32
 OPTIONS = {"ShallowWater": {"n_iters": 2, "nonoscillatory": True, "infinite_gauge": True}}
 comm = MPI.COMM_WORLD
 
-for argument in sys.argv[1:] or ["Cartesian:1", "Cartesian:2", "ShallowWater:1"]:
-    name, threads = argument.split(":")
+for argument in sys.argv[1:] or ["Cartesian:1:20", "Cartesian:2:20", "ShallowWater:1:4"]:
+    name, threads, steps = argument.split(":")
     numba.set_num_threads(int(threads))
     scenario = getattr(scenarios_mpi, f"{name}Scenario")(
         mpdata_options=Options(**OPTIONS.get(name, {"n_iters": 1})), n_threads=int(threads),
@@ -28,13 +28,12 @@ for argument in sys.argv[1:] or ["Cartesian:1", "Cartesian:2", "ShallowWater:1"]
     )  # fmt: skip
     part = slice(*subdomain(GRID[OUTER], comm.rank, comm.size))
     result, times = np.zeros((*GRID, 1)), []
-    steps = 4 if name == "ShallowWater" else 200
     for _ in range(5):
         start = MPI.Wtime()
-        scenario.advance(result, [steps], part)
+        scenario.advance(result, [int(steps)], part)
         times.append(MPI.Wtime() - start)
     assert np.isfinite(result).all() and result[part].any()
     whole = comm.allreduce(result)  # which is the same for any number of ranks
     if comm.rank == 0:
-        record_array(argument, whole)
-    report(times, steps)
+        record_array(name, whole)
+    report(times, int(steps))
