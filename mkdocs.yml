@@ -5,6 +5,7 @@ theme:
 nav:
   - index.md
   - tutorial.md
+  - launcher.md
   - embedding.md
   - sharing.md
   - porting.md

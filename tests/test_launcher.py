@@ -51,16 +51,30 @@ def test_a_module_gets_its_arguments_and_lines_are_tagged():
 
 def test_shared_compilation_and_the_choice_of_packages():
     code = """if True:
-        import halo, mesher, plain, numba_mpi
+        import halo, mesher, plain, stepper, numba_mpi
         from solver import kernels
         plain.USERS.append(kernels.apply(kernels.same, kernels.State(1)))
         (compiled,) = kernels.apply.overloads.values()
-        addresses = [id(halo), id(mesher), id(plain), id(compiled.library)]
+        addresses = [id(halo), id(mesher), id(plain), id(stepper), id(compiled.library)]
         print([len(set(each)) for each in zip(*comm.allgather(addresses))], numba_mpi.size())
     """
-    assert lines(run((None, 2), "-c", START + code, cwd=APP)) == ["[2, 2, 1, 1] 2"] * 2
+    assert lines(run((None, 2), "-c", START + code, cwd=APP)) == ["[2, 2, 1, 2, 1] 2"] * 2
     job = run((None, 2), "--private=plain", "--shared", "halo", "-c", START + code, cwd=APP)
-    assert lines(job) == ["[1, 1, 2, 1] 2"] * 2
+    assert lines(job) == ["[1, 1, 2, 2, 1] 2"] * 2
+
+
+def test_jit_stays_disabled_for_a_rank_while_another_compiles_the_runtime():
+    code = """if True:
+        import contextlib, numba
+        from numba_ep.jit.build import compiling
+        comm.Barrier()
+        with compiling() if comm.rank else contextlib.nullcontext():
+            comm.Barrier()
+            print(comm.rank, hasattr(numba.njit(lambda: 0), "py_func"))
+            comm.Barrier()
+    """
+    command = ["-m", "numba_ep", "run", "-n", 2, "-c", START + code]
+    assert lines(harness.launch(command, env={"NUMBA_DISABLE_JIT": 1})) == ["0 False", "1 True"]
 
 
 def test_several_ranks_run_pytest(tmp_path):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -59,12 +60,23 @@ class _Lower(lowering.Lower):
         """Native code has no Python constants, so it needs no environment."""
 
 
+class _ForOtherThreads:
+    """A setting that is on, except for the thread that has made this."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def __bool__(self) -> bool:
+        return threading.get_ident() != self._thread
+
+
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Hold Numba's compiler, with the settings that native code needs whatever the user's are."""
     with compiler_lock.global_compiler_lock:
         saved = config.DISABLE_JIT, config.BOUNDSCHECK
-        config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
+        # Other threads' `@njit` reads the first of these without the lock.
+        config.DISABLE_JIT, config.BOUNDSCHECK = saved[0] and _ForOtherThreads(), None
         try:
             yield
         finally:

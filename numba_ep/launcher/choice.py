@@ -31,7 +31,8 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 class _Survey(NamedTuple):
     """What the source of an installed package imports."""
 
-    uses_mpi: bool = False
+    #: Whether its own source calls for a copy, whatever the packages that it imports do.
+    is_private: bool = False
     #: The packages that it imports at the top of a module, and those that it may import later.
     needs: frozenset[str] = frozenset()
     may_need: frozenset[str] = frozenset()
@@ -71,13 +72,16 @@ def _read(places: list[Path]) -> _Survey:
             continue
         text = b"\n" + Path(file).read_bytes()
         if (b"mpi" in text or b"numba_ep" in text) and _USES_MPI.search(text):
-            return _Survey(uses_mpi=True)
+            return _Survey(is_private=True)
         for indent, package, listed in _IMPORT.findall(text):
             names = [package] if package else re.findall(rb"(?:^|,)\s*(\w+)", listed)
             (may_need if indent.isspace() else needs).update(name.decode() for name in names)
     # Extension modules hold on to the first copy of the Python around them, so such a package is
     # not copied for the sake of an import that it may never make.
-    return _Survey(False, frozenset(needs), frozenset(may_need if is_pure else ()))
+    if not is_pure:
+        return _Survey(False, frozenset(needs))
+    # Solvers keep work arrays beside their compiled functions, which ranks run at the same time.
+    return _Survey("numba" in needs, frozenset(needs), frozenset(may_need))
 
 
 class Choice:
@@ -99,7 +103,7 @@ class Choice:
             if places is None:
                 return False
             if any(map(_is_installed, places)):
-                verdict = self._reaches_mpi(name, set())
+                verdict = self._needs_copy(name, set())
             else:
                 verdict = not all(place.is_relative_to(_STANDARD_LIBRARY) for place in places)
             self.known.setdefault(name, verdict)
@@ -114,11 +118,11 @@ class Choice:
                     self._surveys[name] = _read(places)
         return self._surveys[name]
 
-    def _reaches_mpi(self, name: str, seen: set[str]) -> bool:
+    def _needs_copy(self, name: str, seen: set[str]) -> bool:
         seen.add(name)
         survey = self._survey(name)
         return (
-            survey.uses_mpi
-            or any(self._reaches_mpi(each, seen) for each in survey.needs if each not in seen)
-            or any(self._survey(each).uses_mpi for each in survey.may_need)
+            survey.is_private
+            or any(self._needs_copy(each, seen) for each in survey.needs if each not in seen)
+            or any(self._survey(each).is_private for each in survey.may_need)
         )
