@@ -1,9 +1,9 @@
 """What the launcher costs, and other projects' solvers on endpoints and on processes.
 
-    python -m bench.launcher [FOLDER]
+    python -m bench.launcher [FOLDER [SOLVER...]]
 
 With FOLDER, where `tests/outside_suites.py` keeps what it fetches, it also runs py-pde and
-PyMPDATA-MPI on two ranks. It prints Markdown tables.
+PyMPDATA-MPI on two ranks. Naming `py-pde` or `pympdata` runs that alone. It prints Markdown tables.
 """
 
 import json
@@ -60,15 +60,15 @@ def costs() -> None:
         print(f"| the launcher, `-n {ranks}` | {timed(COMPILES, ranks)[0]:.1f} |", flush=True)
 
 
-def solvers(folder: Path) -> None:
+def solvers(folder: Path, names: list[str]) -> None:
     """Print each solver's time for a step, its start-up and its memory, and compare results."""
     print("\n| solver | ranks | a step, µs | start-up, s | MiB |\n|---|---|---|---|---|")
-    for name, arguments in SOLVERS.items():
+    for name in names or SOLVERS:
         suite, results = outside_suites.SUITES[name], []
         outside_suites.fetch(suite, folder)
         for label, layout in LAYOUTS.items():
             start = time.perf_counter()
-            job, outcomes = outside_suites.run(suite, folder, layout, arguments)
+            job, outcomes = outside_suites.run(suite, folder, layout, SOLVERS[name])
             assert not job.returncode, job.stderr
             figures = json.loads(job.stdout.splitlines()[-1])
             waited = time.perf_counter() - start - figures["stepping"]
@@ -79,6 +79,7 @@ def solvers(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    costs()
+    if not sys.argv[2:]:
+        costs()
     if sys.argv[1:]:
-        solvers(Path(sys.argv[1]).resolve())
+        solvers(Path(sys.argv[1]).resolve(), sys.argv[2:])

@@ -239,8 +239,13 @@ def _crowds_and_startup() -> Iterator[Table]:
     yield Table("crowd", title, eight, on_both("numba-mpi", 8), {"memory/0": 3})
     small = Contestant("small")
     yield Table("startup", "Start-up", small, (Contestant("one_line"),), {"later_run/0": 0.5})
-    limits = {"first_run/0": 30.0, "ten_calls/0": 1.0, "endpoint_memory/0": MiB}
-    title = "First run, compile time and an endpoint's memory"
+    limits = {
+        "first_run/0": 30.0,
+        "ten_calls/0": 1.0,
+        "endpoint_memory/0": MiB,
+        "team_run/0": 60e-6,
+    }
+    title = "First run, compile time, an endpoint's memory and `Team.run`"
     yield Table("startup", title, small, (), dict.fromkeys(limits), limits=limits)
 
 
