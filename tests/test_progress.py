@@ -6,6 +6,7 @@ from harness import network, scenarios
 
 BOTH_WAYS = """
 import sys
+from pathlib import Path
 import mpi4py
 mpi4py.rc.thread_level = sys.argv[1]
 import numpy as np
@@ -35,6 +36,23 @@ with ep.create_endpoints(1) as team:
         while not barrier.Test():
             pass
         assert not world.rank or request.Wait()
+
+with ep.create_endpoints(2, MPI.COMM_SELF) as team:  # also on a team of one process
+    if world.rank:
+        world.Probe()  # a message that a probe would find, and so move nothing
+        request = world.Irecv(got, other, 1)
+        marker = Path(sys.argv[2])
+        while not marker.exists():
+            team[0].Iprobe()
+        world.recv(), request.Wait()
+    else:
+        world.send(0, other), world.Ssend(sent, other, 1), Path(sys.argv[2]).touch()
+    if sys.argv[1] == "funneled":
+        try:
+            team.run(lambda comm: ep.File.Open(comm, sys.argv[2]))
+            sys.exit("a thread other than the main one called the library")
+        except ep.Exception as error:
+            assert "thread_level" in str(error), error
 print("done")
 """
 
@@ -47,8 +65,9 @@ print("done")
         ("funneled", False),
     ],
 )
-def test_progress_works_both_ways(launch, level, over_tcp):
-    job = launch(BOTH_WAYS, level, processes=2, env=network() if over_tcp else None)
+def test_progress_works_both_ways(launch, tmp_path, level, over_tcp):
+    env = network() if over_tcp else None
+    job = launch(BOTH_WAYS, level, tmp_path / "marker", processes=2, env=env)
     assert job.stdout.count("done") == 2
 
 

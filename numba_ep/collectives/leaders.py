@@ -32,6 +32,7 @@ from numba_ep.jit.system import allocate_zeroed, free
 from numba_ep.state.comms import Comm
 from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_at
 from numba_ep.state.requests import AWAITS_OTHERS, COMPOUND, Request
+from numba_ep.supervision.barriers import name_and_weight
 from numba_ep.supervision.failure import abandon_call
 
 #: Each takes two of the library's communicators, of which MPICH has 2,044 for the whole program.
@@ -54,6 +55,9 @@ class Leaders(Record):
     tickets: int
     served: int
     waiting: LibraryCall
+    #: What its barriers show to the search for a deadlock.
+    name: int
+    weight: int
 
 
 class LibraryCall(Record):
@@ -110,12 +114,13 @@ def end_reserving(comm: Comm) -> None:
 
 
 @callback
-def _make_communicators(address: int, tag: int, handles: int) -> int:
-    comm = Comm(address)
+def _make_communicators(address: int, tag: int, record: int) -> int:
+    comm, leaders = Comm(address), Leaders(record)
     ranks, parent = comm.context.group, libmpi.from_handle(MPI.Intracomm, comm.team.parent)
     firsts = (ranks.members[ranks.starts[index]] for index in range(ranks.process_count))
     everyone = parent.Get_group()
-    group = everyone.Incl([process_at(ranks.rows, rank) for rank in firsts])
+    processes = [process_at(ranks.rows, rank) for rank in firsts]
+    group = everyone.Incl(processes)
     made: list[MPI.Intracomm] = []
     try:
         made.append(parent.Create_group(group, tag))
@@ -127,7 +132,8 @@ def _make_communicators(address: int, tag: int, handles: int) -> int:
     finally:
         group.Free()
         everyone.Free()
-    Int64s(handles)[0], Int64s(handles)[1] = map(libmpi.handle_of, made)
+    leaders.handles[0], leaders.handles[1] = map(libmpi.handle_of, made)
+    leaders.name, leaders.weight = name_and_weight(comm.id, processes, made[0].rank)
     return True
 
 
@@ -135,7 +141,7 @@ def _make_communicators(address: int, tag: int, handles: int) -> int:
 def make_leaders(comm: Comm) -> bool:
     """As a leader, get the library's communicators. It blocks until the other leaders do so too."""
     leaders = Leaders(allocate_zeroed(Leaders.SIZE))
-    if not _make_communicators(comm.address, _tag_of(comm), leaders.handles.address):
+    if not _make_communicators(comm.address, _tag_of(comm), leaders.address):
         free(leaders)
         return False
     fetch_add(_MAKING.count, 1)
@@ -218,6 +224,7 @@ def start_library_call(request: Request, call: LibraryCall, is_wanted: bool) -> 
         if code:
             abandon_call(request.endpoint, request, LIBRARY_ERROR, code, 0, 0)
         child = new_child(request, COMPOUND, AWAITS_OTHERS if call.is_barrier else 0)
+        child.context, child.match = leaders.name, leaders.weight
         watch(child, call.handle[0])
     if not call.is_persistent:
         _pass_turn(leaders)

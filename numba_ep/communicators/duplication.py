@@ -11,6 +11,7 @@ from numba_ep.communicators.contexts import View, everybody, propose_id, shared_
 from numba_ep.communicators.queries import local_size
 from numba_ep.engine.comms import copy_neighbours, enter, new_comm, new_context
 from numba_ep.errors import call
+from numba_ep.jit.callers import confine_to
 from numba_ep.jit.native import function_address, native
 from numba_ep.jit.primitives import stack
 from numba_ep.jit.records import Record
@@ -70,6 +71,7 @@ def _inherit(new: Comm, comm: Comm) -> int:
     if comm.neighbours:
         new.neighbours = copy_neighbours(comm.neighbours)
     if comm.has_notes:
+        confine_to(comm.endpoint.team.word)
         copy_attributes(comm.word, new.word, comm.call)
     return new.word
 

@@ -23,6 +23,7 @@ from numba_ep.engine.comms import COMMS, enter, find_comm, new_comm, new_context
 from numba_ep.engine.teams import CREATE
 from numba_ep.errors import call, check_mpi, fail, problem
 from numba_ep.jit.callbacks import callback
+from numba_ep.jit.callers import confine_to
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import fetch_add, load_acquire, load_relaxed
 from numba_ep.jit.records import NULL
@@ -122,6 +123,7 @@ def _free_unless_predefined(comm: Comm) -> bool:
         return False
     check_past_meetings(comm)
     if comm.has_notes:
+        confine_to(comm.endpoint.team.word)
         delete_attributes(comm.word)
     drop_comm(comm)
     return True

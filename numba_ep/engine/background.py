@@ -6,6 +6,7 @@ that make calls: it looks seldom, and serves only endpoints that nobody has serv
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Hashable
 
@@ -13,10 +14,11 @@ from numba_ep.engine.library import is_attended, was_used
 from numba_ep.engine.progress import IN_FLIGHT, PROGRESSED, sweep_some
 from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import load_acquire, store_release
+from numba_ep.jit.primitives import fetch_add, load_acquire, store_release
 from numba_ep.jit.records import Atomic32, singleton
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, futex_wait, futex_wake, now
 from numba_ep.supervision.threads import OwnThread
+from numba_ep.supervision.waits import PROGRESS_LAPS
 
 THREAD_NAME = "numba_ep progress"
 _STOPPED, _LAZY, _EAGER = range(3)
@@ -44,7 +46,7 @@ def _nap(mode: int, found: int, idle: int) -> int:
 def sweep_until_stopped() -> None:
     """Sweep, with naps that grow while there is nothing to do."""
     step_aside()  # a sweep sees only the teams that have not stopped
-    busy_at = swept_at = sweeps = 0
+    busy_at = swept_at = 0
     while True:
         mode = load_acquire(_MODE)
         if mode == _STOPPED:
@@ -53,15 +55,15 @@ def sweep_until_stopped() -> None:
         if is_relieved and now() - swept_at < _LONGEST_EAGER_NAP:
             futex_wait(_MODE, mode, _RELIEVED_NAP)
             continue
+        laps = fetch_add(PROGRESS_LAPS, 1)
         found = sweep_some(mode == _LAZY)
         moment = swept_at = now()
         is_attentive = is_attended(moment) and not is_relieved
-        sweeps += 1
         if found & PROGRESSED or is_attentive:
             busy_at = moment
         if is_relieved:
             futex_wait(_MODE, mode, _RELIEVED_NAP)
-        elif not found & PROGRESSED and not (is_attentive and sweeps % _ATTENTIVE_SWEEPS):
+        elif not found & PROGRESSED and not (is_attentive and laps % _ATTENTIVE_SWEEPS):
             futex_wait(_MODE, mode, max(_nap(mode, found, moment - busy_at), _SHORTEST_NAP))
 
 
@@ -72,10 +74,17 @@ def set_mode(mode: int) -> None:
     futex_wake(_MODE)
 
 
+def _run() -> None:
+    try:
+        sweep_until_stopped()
+    finally:
+        PROGRESS_LAPS.value = 0
+
+
 def _adjust() -> None:
     set_mode(max(_demands.values(), default=_STOPPED))
     if _demands and not _threads:
-        _threads.append(OwnThread(target=sweep_until_stopped, name=THREAD_NAME, daemon=True))
+        _threads.append(OwnThread(target=_run, name=THREAD_NAME, daemon=True))
         _threads[0].start()
     elif _threads and not _demands:
         _threads.pop().join()
@@ -93,3 +102,14 @@ def withdraw(reason: Hashable) -> None:
     with _guard:
         if _demands.pop(reason, None):
             _adjust()
+
+
+def _forget_thread() -> None:
+    """A child of `fork` lacks the thread, and starts one only for a demand of its own."""
+    global _guard
+    _guard, PROGRESS_LAPS.value = threading.Lock(), 0
+    _demands.clear()
+    _threads.clear()
+
+
+os.register_at_fork(after_in_child=_forget_thread)

@@ -6,14 +6,16 @@ while some thread calls it. To *poke* it is to make a call that has no other pur
 
 from __future__ import annotations
 
+import os
 import threading
 
 from mpi4py import MPI
 
+from numba_ep import libmpi
 from numba_ep.engine import network
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import compare_exchange, load_relaxed, store_relaxed
-from numba_ep.jit.records import Atomic, Record, singleton
+from numba_ep.jit.primitives import compare_exchange, load_relaxed, stack, store_relaxed
+from numba_ep.jit.records import Atomic, Int32s, Record, singleton
 from numba_ep.jit.system import MICROSECOND, now, thread_id
 from numba_ep.libmpi import HANDLES
 from numba_ep.state.endpoints import Team
@@ -25,6 +27,8 @@ _POKE_EVERY = 100 * MICROSECOND
 _FRUITFUL = 5 * MICROSECOND
 _IDLE_POKES = 3
 _LONGEST_BURST = 500 * MICROSECOND
+#: Every library has the tags up to this.
+_TAG_MASK = 32767
 #: Whether an endpoint's thread has called the library since the progress thread last asked.
 _UNUSED, USED, IN_USE = range(3)
 
@@ -32,26 +36,41 @@ _UNUSED, USED, IN_USE = range(3)
 class _Library(Record):
     #: The thread that may poke it, or _ANY_THREAD, or 0 for none.
     poker: int
+    #: Whether only the thread that started the library may call it.
+    is_funneled: int
     poked_at: Atomic
     attend_until: Atomic
     use: Atomic
 
 
 _LIBRARY = singleton(_Library, "library")
+_is_thread_main = libmpi.function("Is_thread_main")
+os.register_at_fork(after_in_child=lambda: setattr(_LIBRARY, "poker", 0))
 
 
 def allow_pokes() -> None:
-    """Find out which threads may poke the library, as far as this thread can tell.
+    """Find out which threads may call the library, as far as this thread can tell.
 
-    Under THREAD_SERIALIZED none may, as a wait cannot know that no other thread is in the library.
+    Under THREAD_SERIALIZED none may poke, as a wait cannot know that no other thread is in it.
     """
     level = MPI.Query_thread()
+    _LIBRARY.is_funneled = level < MPI.THREAD_SERIALIZED
     if MPI.COMM_WORLD.size == 1:
         return  # there is no other process whose traffic could be held up
     if level == MPI.THREAD_MULTIPLE:
         _LIBRARY.poker = _ANY_THREAD
-    elif level != MPI.THREAD_SERIALIZED and MPI.Is_thread_main():
+    elif _LIBRARY.is_funneled and MPI.Is_thread_main():
         _LIBRARY.poker = threading.get_ident()
+
+
+@native
+def may_call() -> bool:
+    """Tell whether the thread level lets this thread call the library for an endpoint."""
+    if not _LIBRARY.is_funneled:
+        return True
+    flag = stack(Int32s)
+    _is_thread_main(flag)
+    return flag[0] != 0
 
 
 @native(inline=True)
@@ -79,7 +98,8 @@ def poke_until_idle(communicator: int) -> None:
     start = before = now()
     idle = 0
     while idle < _IDLE_POKES and before - start < _LONGEST_BURST:
-        network.poke(communicator)
+        # The tag varies, as a probe that finds one of the program's messages moves nothing.
+        network.poke(communicator, (before >> 10) & _TAG_MASK)
         after = now()
         idle = idle + 1 if after - before < _FRUITFUL else 0
         before = after

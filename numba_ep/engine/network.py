@@ -144,10 +144,10 @@ def receive_envelope(endpoint: Endpoint) -> Envelope:
 
 
 @native
-def poke(communicator: int) -> None:
+def poke(communicator: int, tag: int = 0) -> None:
     """Let the MPI library make progress."""
     results = stack(_Results)
-    _iprobe(ANY_SOURCE, 0, communicator, results.flag, results.status)
+    _iprobe(ANY_SOURCE, tag, communicator, results.flag, results.status)
 
 
 @native
@@ -233,7 +233,9 @@ def test_watched(endpoint: Endpoint) -> bool:
             continue
         found = True
         endpoint.watched_count -= 1
-        endpoint.watched_barriers -= request.flags & AWAITS_OTHERS != 0
+        if request.flags & AWAITS_OTHERS:
+            endpoint.watched_barriers -= 1
+            endpoint.barrier_weights += request.match
         if request.kind == COMPOUND:
             complete(request)
         else:

@@ -7,6 +7,8 @@ looks for a deadlock.
 
 from __future__ import annotations
 
+import os
+
 from numba_ep.engine.comms import COMMS, find_comm
 from numba_ep.engine.library import may_poke
 from numba_ep.engine.progress import needs_polling
@@ -63,6 +65,13 @@ class _Job(Record):
 
 _POLLER, _REVIEWER = singleton(_Job, "poller"), singleton(_Job, "reviewer")
 _REVIEWED_AT, _SLEEPERS = singleton(Atomic, "reviewed_at"), singleton(Atomic, "sleepers")
+
+
+def _forget_sleepers() -> None:
+    _REVIEWER.until.value = _SLEEPERS.value = 0
+
+
+os.register_at_fork(after_in_child=_forget_sleepers)
 
 
 @native

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from mpi4py import MPI
 
 from numba_ep.engine.comms import COMMS
@@ -119,7 +121,7 @@ def await_calls(team: Team) -> None:
     own, caller = this_caller(), first_caller()
     while caller:
         seen, start = load_relaxed(caller.state), now()
-        while caller != own and may_touch(caller, seen, team.address):
+        while caller != own and may_touch(caller, seen, team.word):
             futex_wait(stack(Atomic32), 0, min((now() - start) // 8, MILLISECOND))
         caller = caller.next
 
@@ -157,3 +159,17 @@ def unfinished_transfers(team: Team) -> int:
         count += endpoint.watched_count + endpoint.unexpected.length
         count += load_relaxed(endpoint.backlog) != 0
     return count
+
+
+def _leave_other_processes() -> None:
+    """A child of `fork` maps its parent's inboxes, and must not take the messages in them."""
+    PROCESS.lock.value = 0  # which another thread may have held for a sweep
+    team, PROCESS.teams = PROCESS.teams, NULL
+    while team:
+        following = team.next
+        if team.processes == 1:
+            team.next, PROCESS.teams = PROCESS.teams, team
+        team = following
+
+
+os.register_at_fork(after_in_child=_leave_other_processes)

@@ -18,7 +18,7 @@ from numba_ep.engine.library import is_attended, poke_if_due
 from numba_ep.engine.progress import serve, serve_fully, sweep
 from numba_ep.engine.sleeping import REVIEW_EVERY, Waiter, sleep, submit
 from numba_ep.errors import Site
-from numba_ep.jit.callers import confine, this_caller
+from numba_ep.jit.callers import confine, resume, this_caller
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import load_acquire, load_relaxed, relax, stack, store_relaxed
 from numba_ep.jit.system import (
@@ -75,8 +75,7 @@ def _patience(endpoint: Endpoint, nanoseconds: int, factor: int) -> int:
 
 @native
 def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> None:
-    waited, caller = moment - waiter.since, this_caller()
-    confine(caller, endpoint.team.address)
+    waited = moment - waiter.since
     has_worked = help_siblings(endpoint, moment - waiter.began, moment)
     if has_worked:
         waiter.helped_at = moment = now()
@@ -88,14 +87,14 @@ def _give_way(waiter: Waiter, endpoint: Endpoint, site: Site, moment: int) -> No
     _check_signals(moment)
     heed_crew(endpoint.team, site)
     if waited > _SLEEP_AFTER:
-        submit(caller, waiter, endpoint, site, moment)
+        submit(this_caller(), waiter, endpoint, site, moment)
     if has_worked:
         return
     idle = min(waited, moment - waiter.helped_at)  # the next loop may come soon
     if idle < _patience(endpoint, _SLEEP_AFTER, 10) or helped or is_attended(moment):
         yield_core()
     else:
-        sleep(caller, endpoint, waited, moment)
+        sleep(this_caller(), endpoint, waited, moment)
 
 
 @native
@@ -103,14 +102,16 @@ def _without_gil(
     endpoint: Endpoint, function: int, waiter: Waiter, site: Site, moment: int
 ) -> None:
     """Run the slow part of a wait. Any exception in it ends the team."""
-    team = endpoint.team
+    team, caller = endpoint.team, this_caller()
     outcome = stack(Outcome)
+    state = confine(caller, team.word)
     thread = drop_gil() if holds_gil() else 0
     succeeded = attempt(outcome, function, waiter, endpoint, site, moment)
     if not succeeded and team.processes:  # the library's own requests belong to no real team
         fail_team(team, endpoint.id)
     if thread:
         take_gil(thread)
+    resume(caller, state)  # as the call may go on to another team's request
     if not succeeded:
         rethrow(outcome)
 

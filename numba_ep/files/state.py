@@ -8,7 +8,10 @@ from mpi4py import MPI
 
 from numba_ep.buffers.buffer import Buffer
 from numba_ep.buffers.spans import Span
-from numba_ep.errors import Site, fail_call, problem
+from numba_ep.engine.comms import find_comm
+from numba_ep.engine.library import may_call
+from numba_ep.errors import Site, call, fail_call, problem
+from numba_ep.jit.callers import confine_to
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import c_function, zero_bytes
 from numba_ep.jit.records import INLINE, Inline, Int64s, Record, singleton
@@ -20,6 +23,12 @@ FILES = new_pool("files")
 WRITES, AT_OFFSET, SHARED, ORDERED, COLLECTIVE, BEGINS, ENDS = (256 << i for i in range(7))
 _NULL = problem(MPI.ERR_FILE, "the file is null, or has been closed")
 _TOO_MANY = problem(MPI.ERR_NO_MEM, "no room for another file; a process can have {0}")
+_FILE = call("File")
+_WRONG_THREAD = problem(
+    MPI.ERR_OTHER,
+    "the MPI library does the I/O, and at its thread level only the main thread may do that; "
+    "leave mpi4py.rc.thread_level at 'multiple'",
+)
 _lock_mutex, _try_mutex, _unlock_mutex = (
     c_function(f"pthread_mutex_{name}") for name in ("lock", "trylock", "unlock")
 )
@@ -75,6 +84,8 @@ _LIBRARY = singleton(_Mutex, "file_mutex")
 @native(nogil=True)
 def take_turn() -> None:
     """Wait until no other thread is in the library's file functions, which are not thread-safe."""
+    if not may_call():
+        fail_call(_FILE, -1, _WRONG_THREAD)
     if _try_mutex(_LIBRARY):
         thread = drop_gil() if holds_gil() else 0  # the thread whose turn it is may need that
         _lock_mutex(_LIBRARY)
@@ -107,6 +118,8 @@ def find_file(handle: int, call: int) -> File:
     if not file:
         fail_call(call, -1, _NULL)
     file.call = call
+    comm = find_comm(file.comm)
+    confine_to(comm.team.word if comm else 0)
     return file
 
 

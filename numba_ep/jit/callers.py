@@ -40,20 +40,23 @@ from numba_ep.jit.system import (
     thread_id,
 )
 
-#: The low bits of `Caller.state` count the calls that are in progress, one within another.
-DEPTH_BITS = 16
-DEPTH_MASK = (1 << DEPTH_BITS) - 1
+# The fields of `Caller.state`, from its low bits up. The end of a call restores the first three.
+#: The number of calls that are in progress, one within another.
+DEPTH_MASK = 0xFF
+#: How many of those, from the outermost on, are confined to one team.
+_CONFINED_SHIFT = 8
+#: That team, as the index in its handle, or 0.
+_TEAM_SHIFT, _TEAM_MASK = 16, (1 << 24) - 1
+#: The number of outermost calls that have ended.
+ENDED_SHIFT = 40
 _LOOKUP, _KEY = "numba_ep.caller_lookup", "numba_ep.caller_key"
 
 
 class Caller(Record):
     """A thread. A new one takes over the record of one that has ended, if it has its identity."""
 
-    #: The number of outermost calls that have ended, above the depth. Only its thread writes it.
+    #: Only its thread writes it.
     state: Annotated[Atomic, OWN_LINE]
-    #: The call with this state can touch no team but `confined_to`, which may be 0.
-    confined: Atomic
-    confined_to: Atomic
     #: As `threading.get_ident` and `threading.get_native_id`.
     thread: int
     task: int
@@ -120,32 +123,68 @@ def begin_call(caller: Caller) -> int:
 @native(inline=True)
 def end_call(caller: Caller, state: int) -> None:
     """Show that the call is over, given what `begin_call` returned."""
-    ended = 0 if state & DEPTH_MASK else 1 << DEPTH_BITS
+    ended = 0 if state & DEPTH_MASK else 1 << ENDED_SHIFT
     store_release(caller.state, state + ended)  # pairs with the load in `may_touch`
 
 
 @native(inline=True)
-def confine(caller: Caller, team: int) -> None:
-    """Promise that this thread's call, which may last, touches only the team at this address."""
-    state = load_relaxed(caller.state)
-    if state & DEPTH_MASK == 1:
-        store_relaxed(caller.confined_to, team)
-        store_release(caller.confined, state)  # pairs with the load in `may_touch`
+def _team_of(state: int) -> int:
+    return (state >> _TEAM_SHIFT) & _TEAM_MASK
 
 
 @native(inline=True)
-def step_aside() -> None:
-    """Promise that this thread's call touches no team, so that freeing one need not wait for it."""
-    confine(this_caller(), 0)
+def _confined_depth(state: int) -> int:
+    return (state >> _CONFINED_SHIFT) & DEPTH_MASK
+
+
+@native(inline=True)
+def confine(caller: Caller, team: int) -> int:
+    """Promise that this call touches only the team of a handle, or none if that is 0.
+
+    That holds until the call ends, or until `resume` gets the state that this returns.
+    """
+    before = state = load_relaxed(caller.state)
+    index = abs(team) & _TEAM_MASK  # the handle of a team that has stopped is negative
+    if not _team_of(state):
+        state |= index << _TEAM_SHIFT
+    if _confined_depth(state) + 1 == state & DEPTH_MASK and (not index or index == _team_of(state)):
+        state += 1 << _CONFINED_SHIFT
+    store_release(caller.state, state)  # pairs with the load in `may_touch`
+    return before
+
+
+@native(inline=True)
+def confine_to(team: int) -> int:
+    """`confine` a call that may block outside `pause`, as in the library or in the user's code."""
+    return confine(this_caller(), team)
+
+
+@native(inline=True)
+def step_aside() -> int:
+    """Confine this call to no team, so that `Team.Free` never waits for it."""
+    return confine_to(0)
+
+
+@native(inline=True)
+def resume(caller: Caller, state: int) -> None:
+    """End a confinement. The handles of other teams have to be looked up anew."""
+    store_relaxed(caller.state, state)
+    compiler_fence()  # as in `begin_call`
 
 
 @native
 def may_touch(caller: Caller, seen: int, team: int) -> bool:
     """Tell whether a thread is still in the call that it was seen in, and may touch a team."""
     state = load_acquire(caller.state)
-    if not state & DEPTH_MASK or (state >> DEPTH_BITS) != (seen >> DEPTH_BITS):
+    if not state & DEPTH_MASK or (state >> ENDED_SHIFT) != (seen >> ENDED_SHIFT):
         return False
-    return load_acquire(caller.confined) != state or load_relaxed(caller.confined_to) == team
+    return _confined_depth(state) != state & DEPTH_MASK or _team_of(state) == abs(team) & _TEAM_MASK
+
+
+@native
+def is_within_wait(team: int) -> bool:
+    """Tell whether this thread runs Python code in the middle of its own wait in a team."""
+    return _team_of(load_relaxed(this_caller().state)) == team & _TEAM_MASK
 
 
 def _emit_caller(context: Any, builder: Any) -> Any:
@@ -172,7 +211,7 @@ def _emit_begin(context: Any, builder: Any) -> Callable[[], None]:
 
     def emit_end() -> None:
         is_nested = builder.icmp_signed("!=", builder.and_(state, WORD(DEPTH_MASK)), WORD(0))
-        ended = builder.select(is_nested, WORD(0), WORD(1 << DEPTH_BITS))
+        ended = builder.select(is_nested, WORD(0), WORD(1 << ENDED_SHIFT))
         builder.store_atomic(builder.add(state, ended), cell, "release", 8)
 
     return emit_end
@@ -183,7 +222,7 @@ def _forget_other_threads() -> None:
     caller = Caller(_CALLERS.first.value)
     while caller:
         if caller.thread != threading.get_ident():
-            caller.state.value = ((caller.state.value >> DEPTH_BITS) + 1) << DEPTH_BITS
+            caller.state.value = (caller.state.value >> ENDED_SHIFT) << ENDED_SHIFT
             caller.on_duty.value = False
         caller = caller.next
 

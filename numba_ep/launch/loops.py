@@ -13,6 +13,7 @@ from mpi4py import MPI
 from numba_ep.engine.teams import find_team
 from numba_ep.errors import call, fail_call, problem
 from numba_ep.jit.callbacks import callback, take_stashed
+from numba_ep.jit.callers import begin_call, end_call, this_caller
 from numba_ep.jit.catching import keep_exception, keep_thread_state
 from numba_ep.jit.loans import Borrower, begin_borrowing, end_borrowing
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
@@ -87,12 +88,14 @@ def _discard(crew: int) -> int:
 @native
 def _fail_teams(crew: Crew) -> bool:
     """End the crew's teams, and return whether any has other processes."""
-    ends_job = False
+    ends_job, caller = False, this_caller()
+    state = begin_call(caller)  # as a loop is no call, which `Team.Free` would wait for
     for index in range(MOST_TEAMS):
         team = find_team(crew.teams[index])
         if team:
             fail_team(team, load_relaxed(crew.failed) - 1)
             ends_job |= team.processes > 1
+    end_call(caller, state)
     return ends_job
 
 

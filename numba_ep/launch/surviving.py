@@ -1,7 +1,7 @@
 """Under pytest, the failure of a team of several processes fails a test, and the job goes on.
 
-Each process tells the others, whose calls then raise `EndpointFailed`. Such a team cannot be
-freed, as that is collective and its transfers may be half done. So it is kept, out of use.
+Each process tells the others, whose calls then raise `EndpointFailed` or `DeadlockError`. Such a
+team cannot be freed, as that is collective and its transfers may be half done. So it is kept.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 from mpi4py import MPI
 
 from numba_ep.state.endpoints import Team
+from numba_ep.supervision import diagnosis
 from numba_ep.supervision.failure import ELSEWHERE, fail_team
 from numba_ep.supervision.threads import OwnThread
 
@@ -43,12 +44,14 @@ class Relay(OwnThread):
     def run(self) -> None:
         processes = self._processes
         while not self._team.failed.value and not self._ending.wait(_LOOK_EVERY_SECONDS):
-            if processes.Iprobe(tag=_TAG):
+            if message := processes.improbe(tag=_TAG):
+                if cause := message.recv():
+                    diagnosis.adopt_verdict(self._team, cause)
                 fail_team(self._team, ELSEWHERE)
                 return
         for process in range(processes.size if self._team.failed.value else 0):
             if process != processes.rank:
-                processes.Isend(b"", process, _TAG).Free()
+                KEPT.append(processes.isend(diagnosis.cause_of(self._team), process, _TAG))
 
     def finish(self) -> None:
         """Pass on a failure that has not been told yet, and end."""

@@ -20,6 +20,7 @@ from numba_ep.engine.current import require_current, take_endpoint, team_length
 from numba_ep.engine.teams import await_calls, close_team, expire_handles, stop_team
 from numba_ep.interface.comm import Intracomm
 from numba_ep.jit import sequences
+from numba_ep.jit.callers import is_within_wait
 from numba_ep.jit.handles import Handle, compile_methods, method, new_word_type, wrap
 from numba_ep.jit.patches.all import Runners
 from numba_ep.launch import checks, finalizing, loops, settings, surviving
@@ -32,7 +33,6 @@ from numba_ep.supervision import crews, diagnosis
 from numba_ep.supervision.failure import CALLER, ENDED, FREED, fail_team
 from numba_ep.supervision.leftovers import describe_leftovers
 from numba_ep.supervision.standstill import RUNNING
-from numba_ep.supervision.waits import is_called_from_wait
 from numba_ep.tracing import spools, stand_ins
 from numba_ep.windows.release import drop_all_windows, expire_windows
 
@@ -89,7 +89,7 @@ class Team(Handle):
         wiring = _wirings[self._word]
         team = wiring.team
         failed = team.failed.value
-        if is_called_from_wait(team):  # by a signal handler; the rest has to follow that wait
+        if is_within_wait(self._word):  # by a signal handler; the rest has to follow that wait
             fail_team(team, FREED)
             return
         if team in RUNNING and not failed:
@@ -184,9 +184,14 @@ def create_endpoints(
     Args:
         count: How many this process gets; by default its share of the cores that it may use.
         parent: One of mpi4py's intracommunicators; by default `MPI.COMM_WORLD`.
-        progress_thread: Whether a thread moves messages while all endpoints compute. By default
-            a team of several processes has one that seldom looks, unless a window needs more.
-        timeout: The seconds after which a blocked call raises `DeadlockError`; by default never.
+        progress_thread: Whether a background thread moves messages while the endpoints make no
+            call. By default, a team of several processes has one that steps in after about 10 ms,
+            or sooner while a window needs it. With `True`, any team has one that looks at least
+            every 2 ms. With `False`, messages move only during calls. If it is not given,
+            `NUMBA_EP_PROGRESS_THREAD` (0 or 1) decides.
+        timeout: The seconds after which a blocked call raises `DeadlockError`, even if another
+            rank is only slow. If it is not given, `NUMBA_EP_TIMEOUT` decides, and without that
+            there is no limit. A deadlock that can be proven is reported in either case.
     """
     parent = MPI.COMM_WORLD if parent is None else getattr(parent, "_library", None) or parent
     if not MPI.Is_initialized() or MPI.Is_finalized():

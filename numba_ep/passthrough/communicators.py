@@ -10,6 +10,7 @@ from numba_ep.arguments.groups import Group
 from numba_ep.buffers.buffer import Words
 from numba_ep.engine.comms import blank_comm
 from numba_ep.errors import Site, check_mpi
+from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import call_c, stack
 from numba_ep.jit.records import NULL, Int32s, Int64s
@@ -55,6 +56,7 @@ def _adopted(comm: Comm, code: int, made: Int64s) -> int:
 @native
 def pass_dup(comm: Comm, info: int) -> int:
     """`Dup`. `info` is the library's handle of the hints, or 0."""
+    step_aside()
     made = stack(Int64s)
     code = _dup_with_info(comm.handle, info, made) if info else _dup(comm.handle, made)
     return _adopted(comm, code, made)
@@ -87,6 +89,7 @@ def pass_start_idup(comm: Comm, new: Comm, info: int) -> int:
 @native
 def pass_split(comm: Comm, color: int, key: int) -> int:
     """`Split`."""
+    step_aside()
     made = stack(Int64s)
     return _adopted(comm, _split(comm.handle, color, key, made), made)
 
@@ -94,6 +97,7 @@ def pass_split(comm: Comm, color: int, key: int) -> int:
 @native
 def pass_split_type(comm: Comm, kind: int, key: int, info: int) -> int:
     """`Split_type`."""
+    step_aside()
     made = stack(Int64s)
     code = _split_type(comm.handle, kind, key, info or HANDLES.info_null, made)
     return _adopted(comm, code, made)
@@ -102,6 +106,7 @@ def pass_split_type(comm: Comm, kind: int, key: int, info: int) -> int:
 @native
 def pass_create(comm: Comm, group: Group, tag: int) -> int:
     """`Create_group`; or with NO_TAG, `Create`."""
+    step_aside()
     members = stack(Int64s)
     members[0] = library_group(comm, group)
     made = stack(Int64s)
@@ -116,6 +121,7 @@ def pass_create(comm: Comm, group: Group, tag: int) -> int:
 @native
 def pass_create_intercomm(comm: Comm, leader: int, peer: Comm, other: int, tag: int) -> int:
     """`Create_intercomm`. The peer communicator may be NULL."""
+    step_aside()
     through = peer.handle if peer and peer.is_passthrough else HANDLES.comm_null
     made = stack(Int64s)
     return _adopted(comm, _intercomm_create(comm.handle, leader, through, other, tag, made), made)
@@ -124,6 +130,7 @@ def pass_create_intercomm(comm: Comm, leader: int, peer: Comm, other: int, tag: 
 @native
 def pass_merge(comm: Comm, high: int) -> int:
     """`Merge`."""
+    step_aside()
     made = stack(Int64s)
     return _adopted(comm, _intercomm_merge(comm.handle, high, made), made)
 
@@ -131,6 +138,7 @@ def pass_merge(comm: Comm, high: int) -> int:
 @native
 def pass_create_cart(comm: Comm, dims: Words, periods: Words, reorder: int) -> int:
     """`Create_cart`."""
+    step_aside()
     sizes, flags, made = c_ints(dims), c_ints(periods), stack(Int64s)
     code = _cart_create(comm.handle, dims.length, sizes, flags, reorder, made)
     free(sizes)
@@ -152,6 +160,7 @@ def pass_cart_map(comm: Comm, dims: Words, periods: Words) -> int:
 @native
 def pass_sub(comm: Comm, remain: Words) -> int:
     """`Sub`."""
+    step_aside()
     flags, made = c_ints(remain), stack(Int64s)
     code = _cart_sub(comm.handle, flags, made)
     free(flags)
@@ -169,6 +178,7 @@ def pass_compare(first: Comm, second: Comm) -> int:
 @native
 def pass_free(comm: Comm) -> bool:
     """`Free`. Return False, and do nothing, for a predefined communicator."""
+    step_aside()
     if comm.handle == HANDLES.comm_world or comm.handle == HANDLES.comm_self:
         return False
     word, handle = comm.word, stack(Int64s)

@@ -11,6 +11,7 @@ from mpi4py import MPI
 from numba_ep import errors, libmpi
 from numba_ep.buffers.datatypes import load_datatypes
 from numba_ep.jit.callbacks import callback
+from numba_ep.jit.callers import step_aside
 from numba_ep.jit.native import native
 from numba_ep.jit.views import count_references
 from numba_ep.passthrough.comms import mpi_comm_of
@@ -90,6 +91,7 @@ def _make(comm_word: int, flavor: int, base: int, size: int, unit: int, hints: i
 @native
 def pass_make_window(comm: Comm, flavor: int, own: Memory, info: int) -> int:
     """Make a window of the library's, which keeps this rank's memory alive."""
+    step_aside()
     win = find_window(_make(comm.word, flavor, own.base, own.size, own.unit, info))
     win.as_target.array = win.targets[win.rank].owner = own.owner
     count_references(own.owner, True)

@@ -94,6 +94,8 @@ class Endpoint(Record):
     watched_count: int
     #: How many of them have the flag AWAITS_OTHERS.
     watched_barriers: int
+    #: The sum of the weights of those that have ended. See `supervision.barriers`.
+    barrier_weights: int
     #: A bit for each slot in which it awaits a payload that it has cleared.
     slots: int
     envelopes_sent: int

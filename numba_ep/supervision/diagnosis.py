@@ -6,6 +6,7 @@ that might yet end the waits, the report is printed once, and they go on.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
@@ -43,6 +44,15 @@ _standstill = Standstill()
 _guard = threading.RLock()
 
 
+def _renew_guard() -> None:
+    """A child of `fork` lacks the thread that may have held it."""
+    global _guard
+    _guard = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_guard)
+
+
 def watch(team: Team, rounds: Rounds | None) -> None:
     """Begin to watch a new team. It has `rounds` if it has several processes."""
     usable = MPI.Query_thread() == MPI.THREAD_MULTIPLE  # as any thread may be the one to review
@@ -64,6 +74,18 @@ def _condemn(teams: list[Team], verdict: str) -> None:
 
 def _condemn_late(team: Team, cause: str) -> None:
     _condemn([team], reports.of_late_team(cause, team, Survey()))
+
+
+def cause_of(team: Team) -> str:
+    """Return the first line of the verdict on a team, which is empty if there is none."""
+    return _watches[team].verdict.partition("\n")[0]
+
+
+def adopt_verdict(team: Team, cause: str) -> None:
+    """End a team that another of its processes has found stuck."""
+    with _guard:
+        if not team.failed.value:
+            _condemn_late(team, cause)
 
 
 def _suspect() -> None:

@@ -15,10 +15,13 @@ import numpy as np
 from mpi4py import MPI
 
 from numba_ep.state.endpoints import PROCESS, Team, endpoints_of
+from numba_ep.supervision import barriers
 from numba_ep.supervision.waits import BUSY, activity_of
 
 #: A process that has left may have begun only one sweep between two rounds, and too early.
 _QUIET_ROUNDS = 2
+#: In one round, a barrier that is stuck can hide one that is not, if the two share a sum.
+_QUIET_ROUNDS_WITH_BARRIERS = 4
 
 
 class _Tally(NamedTuple):
@@ -26,7 +29,7 @@ class _Tally(NamedTuple):
 
     left: int = 0
     changed: int = 0
-    #: Envelopes sent through the library, less those received.
+    #: Envelopes sent through the library less those received, and weights of completed barriers.
     on_the_way: int = 0
     #: The same for the other teams that it answers for.
     on_other_ways: int = 0
@@ -39,7 +42,10 @@ class _Tally(NamedTuple):
 
 
 def _on_the_way(team: Team) -> int:
-    return sum(each.envelopes_sent - each.envelopes_received for each in endpoints_of(team))
+    return sum(
+        each.envelopes_sent - each.envelopes_received + each.barrier_weights
+        for each in endpoints_of(team)
+    )
 
 
 class Rounds:
@@ -49,11 +55,12 @@ class Rounds:
         self._team, self._processes = team, processes
         self.guard = threading.Lock()
         self._request = MPI.REQUEST_NULL
-        self._sums = np.zeros(len(_Tally._fields), np.int64)
+        self._sums = np.zeros(len(_Tally._fields) + barriers.SUMS, np.int64)
+        self._tally, self._barrier_sums = np.split(self._sums, [len(_Tally._fields)])
         #: What it showed at the last round.
         self.sight: object = None
         self._activity: list[int] = []
-        self._sweeps = self._quiet = 0
+        self._sweeps = self._quiet = self._number = 0
         self._last = _Tally()
         self.has_left = False
 
@@ -70,10 +77,8 @@ class Rounds:
     @property
     def is_still(self) -> bool:
         """Whether no process's endpoints can go on. All processes learn it in the same round."""
-        # Each process polls the library in each round, which takes a barrier that all have entered
-        # a step further.
-        steps = 2 * (self._team.processes - 1).bit_length() if self._last.barriers else 0
-        return self._quiet >= _QUIET_ROUNDS + steps
+        needed = _QUIET_ROUNDS_WITH_BARRIERS if self._last.barriers else _QUIET_ROUNDS
+        return self._quiet >= needed
 
     @property
     def is_hopeless(self) -> bool:
@@ -95,14 +100,18 @@ class Rounds:
         """Join the next round, with what identifies the waits, and the teams to answer for."""
         endpoints = [endpoint for team in teams for endpoint in endpoints_of(team)]
         activity = [activity_of(team) for team in teams]
-        barriers = sum(each.watched_barriers for each in endpoints)
-        in_library = sum(each.watched_count for each in endpoints) != barriers  # sure to complete
+        entered = barriers.barriers_of(endpoints)
+        in_library = any(each.watched_count != each.watched_barriers for each in endpoints)
         sweeps = PROCESS.sweeps.value
         is_same = (sight, activity) == (self.sight, self._activity) and sweeps != self._sweeps
         changed = not is_same or BUSY in activity or in_library
         others = sum(_on_the_way(team) for team in teams if team != self._team)
         own = _on_the_way(self._team)
-        self._sums[:] = _Tally(self.has_left, changed, own, others, unsure, elsewhere, barriers)
+        self._number += 1
+        self._tally[:] = _Tally(
+            self.has_left, changed, own, others, unsure, elsewhere, len(entered)
+        )
+        self._barrier_sums[:] = barriers.shares(entered, self._number)
         self.sight, self._activity, self._sweeps = sight, activity, sweeps
         self._request = self._processes.Iallreduce(MPI.IN_PLACE, self._sums)
 
@@ -110,9 +119,9 @@ class Rounds:
         """Return whether the open round has ended."""
         if not self._request.Test():
             return False
-        last = self._last = _Tally(*self._sums.tolist())
+        last = self._last = _Tally(*self._tally.tolist())
         moves = last.changed or last.on_the_way or (last.elsewhere and last.on_other_ways)
-        self._quiet = 0 if moves else self._quiet + 1
+        self._quiet = 0 if moves or barriers.any_has_all(self._barrier_sums) else self._quiet + 1
         return True
 
     def Test(self) -> bool:

@@ -13,10 +13,19 @@ from dataclasses import dataclass
 
 from numba_ep.state.endpoints import PROCESS, Team
 from numba_ep.supervision.threads import possible_helpers
-from numba_ep.supervision.waits import BUSY, Survey, activity_of, count_callers, rouse
+from numba_ep.supervision.waits import (
+    BUSY,
+    PROGRESS_LAPS,
+    Survey,
+    activity_of,
+    count_callers,
+    rouse,
+)
 
 #: The first look or sweep to be counted may have begun too early. The third is for good measure.
 _LOOKS_NEEDED = 3
+#: In place of a thread: the sweeps of the process, and the laps of its progress thread.
+_SWEEPS, _LAPS = 0, 1
 
 
 @dataclass
@@ -64,7 +73,7 @@ class Standstill:
         #: What has stayed the same, and since when.
         self.sight: object = None
         self.since = 0.0
-        #: The counts of each thread's looks, and under 0 of the sweeps, when they began to matter.
+        #: The counts of each thread's looks, the sweeps and the laps, when they began to matter.
         self._counts: dict[int, int] = {}
 
     def look_again(self) -> None:
@@ -82,13 +91,15 @@ class Standstill:
             return False
         helpers = possible_helpers(survey, blocked)
         counts = {thread: wait.looks.value for thread, wait in survey.waits.items()}
-        counts[0] = PROCESS.sweeps.value
+        counts[_SWEEPS] = PROCESS.sweeps.value
+        if laps := PROGRESS_LAPS.value:
+            counts[_LAPS] = laps
         activity = [activity_of(team) for team in teams]
         if BUSY in activity:
             return False
         self.survey, self.teams, self.helpers = survey, teams, helpers
         waits = frozenset((thread, wait.since) for thread, wait in survey.waits.items())
-        sight = waits, frozenset(blocked), sum(activity), bool(helpers)
+        sight = waits, frozenset(blocked), sum(activity), bool(helpers), bool(laps)
         if sight != self.sight:
             self.sight, self.since, self._counts = sight, time.monotonic(), {}
             return False

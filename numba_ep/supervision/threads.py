@@ -16,11 +16,15 @@ from numba_ep.supervision.waits import Survey
 
 #: Packages whose own threads and signal handlers never call endpoints.
 _BYSTANDERS = frozenset(
-    "IPython ipykernel zmq debugpy pydevd _pydevd_bundle _pydev_bundle tqdm _pytest "
+    "IPython ipykernel ipyparallel zmq debugpy pydevd _pydevd_bundle _pydev_bundle tqdm _pytest "
     "pytest_timeout".split()
 )
 _getsignal = signal.getsignal  # the launcher replaces it by one that answers for a rank
-_RUNS_USERS_CODE = "IPython.lib.backgroundjobs"
+#: The modules of those packages whose threads run the user's code all the same.
+_RUN_USERS_CODE = frozenset(
+    "IPython.lib.backgroundjobs IPython.terminal.embed ipykernel.subshell tqdm.contrib.concurrent "
+    "_pytest.config".split()
+)
 
 
 class OwnThread(threading.Thread):
@@ -36,8 +40,9 @@ def _module_of(function: object) -> str:
 
 
 def _is_bystander(*parts: object) -> bool:
-    modules = {*map(_module_of, parts)} - {_RUNS_USERS_CODE}
-    return any(module.partition(".")[0] in _BYSTANDERS for module in modules)
+    modules = {*map(_module_of, parts)}
+    packages = {module.partition(".")[0] for module in modules}
+    return bool(packages & _BYSTANDERS) and not modules & _RUN_USERS_CODE
 
 
 def _is_users(thread: threading.Thread) -> bool:

@@ -6,10 +6,16 @@ from typing import Annotated
 
 import numpy as np
 
-from numba_ep.jit.callers import DEPTH_BITS, DEPTH_MASK, Caller, first_caller, this_caller
+from numba_ep.jit.callers import DEPTH_MASK, ENDED_SHIFT, Caller, first_caller
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import copy_bytes, load_acquire, load_relaxed, store_release
-from numba_ep.jit.records import INLINE, Atomic, Record
+from numba_ep.jit.primitives import (
+    copy_bytes,
+    load_acquire,
+    load_relaxed,
+    store_relaxed,
+    store_release,
+)
+from numba_ep.jit.records import INLINE, Atomic, Record, singleton
 from numba_ep.jit.system import allocate_zeroed
 from numba_ep.state.endpoints import Team
 from numba_ep.state.locks import try_lock, unlock, wake
@@ -17,6 +23,9 @@ from numba_ep.supervision.crews import current_crew
 
 #: What `activity_of` returns while something is being done for a team.
 BUSY = -1
+#: How often the progress thread has begun a sweep, or 0 if there is no such thread. While this does
+#: not rise, it may be running the user's code, such as a finalizer.
+PROGRESS_LAPS = singleton(Atomic, "progress_laps")
 
 
 class Loop(Record):
@@ -95,14 +104,7 @@ def _present_wait(caller: Caller) -> Wait:
     state = load_relaxed(caller.state)
     if not wait or not load_acquire(wait.looks) or not state & DEPTH_MASK:
         return Wait(0)
-    return wait if (wait.state >> DEPTH_BITS) == (state >> DEPTH_BITS) else Wait(0)
-
-
-@native
-def is_called_from_wait(team: Team) -> bool:
-    """Tell whether this thread runs Python code on behalf of its own wait in a team."""
-    wait = _present_wait(this_caller())
-    return wait.address != 0 and wait.team == team
+    return wait if (wait.state >> ENDED_SHIFT) == (state >> ENDED_SHIFT) else Wait(0)
 
 
 @native
@@ -127,7 +129,9 @@ def sight_callers(sightings: Sighting, room: int) -> bool:
         wait = _present_wait(caller)
         if wait:
             sighting.is_waiting = True
+            looks = load_acquire(wait.looks)  # first, so that no later wait's looks count for this
             copy_bytes(sighting.wait.address, wait.address, Wait.SIZE)
+            store_relaxed(sighting.wait.looks, looks)
         caller = caller.next
     return not caller
 

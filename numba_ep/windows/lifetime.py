@@ -14,6 +14,7 @@ from numba_ep.collectives.entry import allgather_within, allreduce_within, barri
 from numba_ep.communicators.duplication import duplicate
 from numba_ep.engine.comms import enter
 from numba_ep.errors import fail, problem
+from numba_ep.jit.callers import confine_to
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import copy_bytes, stack
 from numba_ep.jit.records import Int64s, Record
@@ -253,6 +254,7 @@ def make_window(
 def free_window(word: roles.Window, call: roles.Call) -> None:
     """`Free`."""
     win = enter_window(word, call)
+    confine_to(win.team.word if win.team else 0)
     if win.is_noted:
         delete_attributes(word)
     win.call = call

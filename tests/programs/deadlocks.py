@@ -254,5 +254,21 @@ def a_slow_reduction_is_none():
     assert ep.run(work, endpoints=2, progress_thread=True) == [2, 2]
 
 
+@scenario
+def code_that_the_progress_thread_runs_is_none():
+    def send_once(source, target, datatype):
+        if not begun.is_set():
+            begun.set()
+            send_late(team[0])
+
+    op, begun = ep.Op.Create(send_once), threading.Event()
+    with ep.create_endpoints(1) as team, ep.create_endpoints(2, progress_thread=True) as other:
+        starts = [comm.Allreduce_init(MPI.IN_PLACE, np.ones(1), op) for comm in other]
+        ep.Prequest.Startall(starts)
+        begun.wait()
+        assert team[0].recv() == "late"
+        ep.Request.Waitall(starts)
+
+
 if __name__ == "__main__":
     main()

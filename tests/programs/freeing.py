@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import os
 import signal
 import sys
+import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +52,46 @@ def it_waits_for_no_call_that_concerns_something_else():
 
 
 @scenario
+def nor_for_one_that_waits_within_python_code():
+    def free_another_team_first(comm):
+        if comm.rank == 0:
+            time.sleep(0.1)
+            ep.run(lambda other: None, endpoints=1)
+
+    def work(comm, folder):
+        def meet(*attribute):
+            comm.Barrier()
+
+        file = ep.File.Open(comm, f"{folder}/file", MPI.MODE_CREATE | MPI.MODE_RDWR)
+        free_another_team_first(comm)
+        file.Write_at_all(8 * comm.rank, np.ones(1))
+        file.Close()
+        for handle, kind in (comm.Dup(), ep.Comm), (ep.Win.Allocate(8, comm=comm), ep.Win):
+            handle.Set_attr(kind.Create_keyval(delete_fn=meet), None)
+            free_another_team_first(comm)
+            handle.Free()
+
+    with tempfile.TemporaryDirectory() as folder:
+        ep.run(work, folder, endpoints=2)
+
+
+@scenario
+def a_forked_child_makes_teams_whatever_the_other_threads_were_doing():
+    def work(comm):
+        for _ in range(0 if comm.rank else 10):
+            if not (child := os.fork()):
+                total = ep.run(lambda c: c.allreduce(1), endpoints=2, progress_thread=True)
+                os._exit(total != [2, 2])
+            assert os.waitpid(child, 0)[1] == 0
+        request = comm.Ibarrier()
+        while not request.Test():
+            pass
+
+    ep.run(lambda comm: comm.allreduce(1), endpoints=2, progress_thread=True)
+    ep.run(work, endpoints=2, progress_thread=True)
+
+
+@scenario
 def threads_free_teams_at_the_same_time():
     def work(_):
         return [ep.run(lambda comm: comm.allreduce(1), endpoints=2) for _ in range(20)]
@@ -60,12 +102,20 @@ def threads_free_teams_at_the_same_time():
 
 @scenario
 def a_signal_handler_frees_the_team_that_it_interrupts():
-    with ep.create_endpoints(1) as team:
-        comm = team[0]
-        comm.sendrecv(0, 0)
-        signal.signal(signal.SIGALRM, lambda *_: team.Free())
-        signal.setitimer(signal.ITIMER_REAL, 0.5)
-        raised(ep.EndpointFailed, comm.recv, saying=["freed"])
+    def poll(comm):
+        while not comm.Iprobe():
+            pass
+
+    for wait in (lambda comm: comm.recv(), poll):
+        with ep.create_endpoints(1) as team:
+            comm = team[0]
+            comm.sendrecv(comm.Iprobe(), 0)
+            signal.signal(signal.SIGALRM, lambda *_, team=team: team.Free())
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            try:
+                wait(comm)
+            except ep.Exception as error:
+                assert "freed" in str(error), error
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -76,6 +77,7 @@ def sends_first(team):
 
 
 def misses_a_barrier(team):
+    team.run(lambda comm: comm.Barrier())
     team.run(lambda comm: wait(comm) if LAST else comm.Barrier())
 
 
@@ -98,6 +100,23 @@ def is_slow(team):
     assert team.run(lambda comm: comm.bcast(comm.rank or comm.recv())) == ["late"] * 2
     if not LAST:
         team.run(lambda comm: comm.recv() if comm.rank else (time.sleep(2.5), comm.send(0, 1)))
+
+
+def is_stopped(team):
+    """A message is on its way to a process that has long been waiting, and that is stopped."""
+
+    def work(comm):
+        other = comm.allgather(os.getpid())[-1]
+        if comm.rank == 0:
+            time.sleep(1.5)
+            os.kill(other, signal.SIGSTOP)
+            subprocess.Popen(["sh", "-c", f"sleep 3; kill -CONT {other}"])
+            comm.send(0, 3)
+        elif comm.rank == 3:
+            comm.recv()
+        comm.Barrier()
+
+    team.run(work)
 
 
 if __name__ == "__main__":
