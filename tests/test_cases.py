@@ -16,6 +16,10 @@ def results(supervisor, job):
     return outcome
 
 
+def lacks_a_call(outcome):
+    return isinstance(outcome, str) and "\nNotImplementedError" in outcome
+
+
 @pytest.mark.quick
 def test_every_chapter_imports():
     assert not catalogue()["broken"], "\n".join(catalogue()["broken"].values())
@@ -31,6 +35,8 @@ def marked(job):
 @pytest.mark.parametrize("job", [*map(marked, all_jobs())])
 def test_case(job, supervisor):
     options = catalogue()["cases"][job.case]
+    if options["oracle"] and lacks_a_call(supervisor.outcome(job.reference())):
+        pytest.skip("mpi4py cannot run this case, as the MPI library lacks one of its calls")
     found = results(supervisor, job)
     if options["oracle"]:
         for rank, expected in enumerate(results(supervisor, job.reference())):

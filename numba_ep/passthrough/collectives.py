@@ -50,6 +50,7 @@ from numba_ep.state.requests import PERSISTENT
 _TOO_FAR = problem(
     MPI.ERR_COUNT, "block {0}, of count {1} at byte {2}, is more than this MPI library takes"
 )
+_FOR_BYTES = OPERATIONS.index("BOR")
 
 
 class _Arguments(Invocation):
@@ -149,8 +150,13 @@ def _add_reduction(arguments: _Arguments, call: Call, comm: Comm, op: int) -> No
         fail(comm, NULL_OP)
     if side.buffer and op < OPERATION_CODES and not datatype_of_buffer(side.buffer):
         fail(comm, UNDEFINED, op, side.buffer.element)
-    handle = operation_handle(op, call.number)
-    _add_address(arguments, call.send, False, call.in_place != 0)
+    # Between two groups, a rank may have no operand, or no buffer at all. MPICH 3.4 and 4.0 and
+    # Intel MPI still want an address, and an operation that suits the datatype, which is BYTE.
+    handle = operation_handle(op if side.buffer else _FOR_BYTES, call.number)
+    if call.send.buffer or call.in_place:
+        _add_address(arguments, call.send, False, call.in_place != 0)
+    else:
+        _add(arguments, _OPERATIONS.address)
     _add_address(arguments, call.receive, True, False)
     if call.kind == REDUCE_SCATTER and call.is_vector:
         _add_counts(arguments, side, comm.size, False)

@@ -54,6 +54,10 @@ def rooted(inter, side):
             mine, got = data(inter, side, size), np.full((3, size), -1)
             whole, spread = np.full(peers * size, -1), np.full(peers * (2 * size + 1), -1)
             inter.Reduce(mine, got[0], MPI.SUM, root)
+            if root < 0:  # only the arguments that matter
+                inter.Reduce(None, got[2] if root == MPI.ROOT else None, MPI.MAX, root)
+            else:
+                inter.Reduce(mine, None, MPI.MAX, root)
             inter.Gather(mine, whole, root)
             inter.Scatter(whole + 1, got[1], root)
             count = (inter.rank + 1) % 3 * size

@@ -69,6 +69,22 @@ def network():
     }[library()]
 
 
+def oracle_environment():
+    """The variables that run mpi4py from the environment at HARNESS_ORACLE, if that is set.
+
+    Old libraries have too many faults to be the judge. The other one must be of the same family.
+    """
+    if not (prefix := ENVIRONMENT.get("HARNESS_ORACLE")):
+        return {}
+    return {
+        "PATH": os.pathsep.join([f"{prefix}/bin", ENVIRONMENT["PATH"]]),
+        "PYTHONPATH": os.pathsep.join([str(TESTS), str(ROOT)]),
+        "HARNESS_PYTHON": f"{prefix}/bin/python",
+        "HARNESS_MPIEXEC": json.dumps([f"{prefix}/bin/mpiexec"]),
+        "OMPI_MCA_osc": None,
+    }
+
+
 @contextlib.contextmanager
 def started(arguments, processes=None, env=None, **options):
     """A running `python *arguments`, as a Popen. Leaving the block kills whatever is left.

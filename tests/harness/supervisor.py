@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.launcher import launch, library, started
+from harness.launcher import launch, library, oracle_environment, started
 from harness.layouts import LAYOUTS, RANKS
 
 
@@ -89,7 +89,7 @@ class Supervisor:
         layout = LAYOUTS[name]
         processes = len(layout.counts) if len(layout.counts) > 1 else None
         env = {"HARNESS_LAYOUT": name, **layout.environment()}
-        env |= self.env if name != "oracle" else {}
+        env |= self.env if name != "oracle" else oracle_environment()
         heartbeat = folder / "heartbeat"
         heartbeat.touch()
         with (
