@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from mpi4py import MPI
+
 from numba_ep import libmpi
 from numba_ep.arguments.collective import (
     ALLGATHER,
@@ -89,11 +91,20 @@ def _is_trusted(operation: str, kind: str, itemsize: int) -> bool:
     return kind in {"L": "biu", "B": "iu"}.get(operation[0], "")
 
 
+def _restarts_rightly() -> bool:
+    """A persistent Allgather of MPICH 4.0, and of its offspring such as Intel MPI, leaves out
+    blocks from its second start on."""
+    vendor, version = MPI.get_vendor()
+    return vendor == "Open MPI" or (vendor == "MPICH" and version >= (4, 1))
+
+
 _LIBRARY = singleton(_Library, "library_collectives")
 for _index, _name in enumerate(_NAMES):
     _LIBRARY.functions[2 * _index] = libmpi.function_address(f"I{_name.lower()}")
     _LIBRARY.functions[2 * _index + 1] = libmpi.function_address(f"{_name}_init")
-_LIBRARY.has_persistent = all(_LIBRARY.functions[2 * i + 1] for i in range(len(_NAMES)))
+_LIBRARY.has_persistent = _restarts_rightly() and all(
+    _LIBRARY.functions[2 * i + 1] for i in range(len(_NAMES))
+)
 for _element, _dtype in enumerate(ELEMENTS):
     for _code, _name in enumerate(OPERATIONS if _dtype.kind != "V" else ()):
         _trusted = _is_trusted(_name, _dtype.kind, _dtype.itemsize)
