@@ -31,14 +31,14 @@ def check(comm):
         (True, lambda: comm.Reduce_scatter(a, b[:6000], counts), blocks[:, me].sum(0)),
         (True, lambda: comm.Alltoall(a, b), blocks[:, me]),
         (flat, lambda: comm.Alltoallv((-a, counts), (b, counts)), -blocks[:, me]),
-        (flat, lambda: (comm.Alltoallv(a, wide), np.copyto(b, wide)), blocks[:, me]),
+        (False, lambda: (comm.Alltoallv(a, wide), np.copyto(b, wide)), blocks[:, me]),
         (False, lambda: comm.Allreduce(a[:100], b[:100]), rows.sum(0)[:100]),
         (False, lambda: comm.Allreduce(nans, b, ep.MAX), np.where(rows > 0, np.nan, rows).max(0)),
         (True, lambda: comm.Allreduce(a, b), rows.sum(0)),
     ]:
-        before = leaders and leaders.served
+        before = leaders and leaders.calls
         call()
-        assert not leaders or leaders.served - before == is_library
+        assert not leaders or leaders.calls - before == is_library
         if expected is not None:
             assert np.allclose(b[: expected.size], expected.ravel(), 1e-9, 1e-4, equal_nan=True)
     again, request = np.zeros_like(b), comm.Allreduce_init(a, wide)
@@ -51,7 +51,11 @@ def work(comm):
     later, request = comm.Idup()
     request.Wait()
     later.Barrier()
-    for each in (comm, comm.Split(0, comm.rank % 2), later):
+    mixed = comm.Split(0, comm.rank % 2)
+    if leaders := Leaders(state(mixed).leaders):
+        assert not leaders.may_block
+        leaders.may_block = True  # as with a core for each rank, and no timeout
+    for each in (comm, mixed, later):
         assert state(each).has_library
         check(each)
     if sys.argv[1] != "1":

@@ -48,9 +48,12 @@ class Leaders(Record):
 
     #: The communicator, and each schedule that has a `LibraryCall`.
     users: Atomic
-    #: The library's communicators: for nonblocking calls, and for persistent ones, which are made
-    #: in the order of the program and so cannot take turns with the others.
+    #: The library's communicators: for nonblocking calls; and for blocking and persistent ones,
+    #: which are made in the order of the program and so cannot take turns with the others.
     handles: Annotated[Int64s, Inline(2)]
+    may_block: int
+    #: How many collectives the library has been given, for the tests.
+    calls: int
     #: How many tickets have been taken, and how many have had their turn.
     tickets: int
     served: int
@@ -70,6 +73,7 @@ class LibraryCall(Record):
     #: Where the library puts its request. A persistent one is made once, and stays.
     handle: Annotated[Int64s, INLINE]
     is_persistent: int
+    is_blocking: int
     is_barrier: int
     ticket: int
     #: While it waits for its turn: its schedule's request, and the next that waits.
@@ -79,11 +83,17 @@ class LibraryCall(Record):
 
 class _Making(Record):
     count: Atomic
+    survives_failures: int
     #: Whether a tag is in use, by a hash of it.
     claims: Annotated[Atomic, Inline(_CLAIMS)]
 
 
 _MAKING = singleton(_Making, "leaders")
+
+
+def never_block_in_library() -> None:
+    """From now on, make communicators whose calls can be ended when another process fails."""
+    _MAKING.survives_failures = True
 
 
 @native(inline=True)
@@ -137,6 +147,14 @@ def _make_communicators(address: int, tag: int, record: int) -> int:
     return True
 
 
+@callback
+def _all_may_block(address: int, handle: int) -> int:
+    """Inside the library, no timeout can end a call, and a thread does not give up its core."""
+    endpoint = Comm(address).endpoint
+    may = endpoint.spins and not endpoint.team.timeout and not _MAKING.survives_failures
+    return int(libmpi.from_handle(MPI.Intracomm, handle).allreduce(bool(may), MPI.LAND))
+
+
 @native
 def make_leaders(comm: Comm) -> bool:
     """As a leader, get the library's communicators. It blocks until the other leaders do so too."""
@@ -144,6 +162,7 @@ def make_leaders(comm: Comm) -> bool:
     if not _make_communicators(comm.address, _tag_of(comm), leaders.address):
         free(leaders)
         return False
+    leaders.may_block = _all_may_block(comm.address, leaders.handles[1])
     fetch_add(_MAKING.count, 1)
     store_relaxed(leaders.users, 1)
     comm.collectives.leaders = leaders.address
@@ -179,7 +198,7 @@ def free_library_call(call: LibraryCall) -> None:
 @native(inline=True)
 def take_ticket(call: LibraryCall) -> None:
     """Give a call its turn, as its schedule starts."""
-    if not call.is_persistent:
+    if not call.is_persistent | call.is_blocking:
         call.ticket = call.leaders.tickets
         call.leaders.tickets += 1
 
@@ -211,6 +230,8 @@ def start_library_call(request: Request, call: LibraryCall, is_wanted: bool) -> 
     values = request.values
     if request.problem:  # the other leaders count on this one, so the team has to end
         abandon_call(request.endpoint, request, request.problem, values[0], values[1], values[2])
+    if call.is_blocking:  # which is left to `blocking`
+        return True
     leaders = call.leaders
     if not call.is_persistent and call.ticket != leaders.served:
         request.pending += 1
@@ -218,6 +239,7 @@ def start_library_call(request: Request, call: LibraryCall, is_wanted: bool) -> 
         leaders.waiting = call
         return False
     if is_wanted:
+        leaders.calls += 1
         handle = stack(Int64s)
         handle[0] = call.handle[0]
         code = _start(handle) if call.is_persistent else invoke(call)

@@ -23,6 +23,7 @@ from numba_ep.arguments.collective import (
 )
 from numba_ep.buffers.spans import set_part
 from numba_ep.collectives import library, transposes
+from numba_ep.collectives.blocking import make_blocking, may_block
 from numba_ep.collectives.bundles import SMALL_BYTES, exchange_blocks, pass_block
 from numba_ep.collectives.levels import (
     FEW_RANKS,
@@ -151,7 +152,8 @@ def plan(schedule: Schedule, call: Call) -> None:
     kind = call.kind
     is_few = call.group.size <= FEW_RANKS
     leads = call.uses_library != 0 and not local_rank_at(call.group.rows, call.rank)
-    if leads and kind != BARRIER and not (kind == ALLTOALL and call.is_vector):
+    blocks = leads and may_block(call)
+    if leads and not blocks and kind != BARRIER and not (kind == ALLTOALL and call.is_vector):
         library.plan_leaders_check(schedule, call)
     if call.remote:
         _between_groups(schedule, call)
@@ -176,3 +178,5 @@ def plan(schedule: Schedule, call: Call) -> None:
     else:
         _exchange(schedule, call)
     wait(schedule)
+    if blocks:
+        make_blocking(schedule, call)

@@ -9,6 +9,7 @@ from numba_ep.arguments.collective import (
     reduces,
 )
 from numba_ep.buffers.spans import Span, hold, set_part
+from numba_ep.collectives.blocking import block_in_library
 from numba_ep.collectives.leaders import take_ticket
 from numba_ep.collectives.ledger import enter_terms, next_entry
 from numba_ep.collectives.library import suits_library
@@ -28,8 +29,8 @@ from numba_ep.engine.posting import (
 )
 from numba_ep.engine.requests import drop_later, let_go_later
 from numba_ep.jit.cache_hints import prefetch
-from numba_ep.jit.native import function_address, native
-from numba_ep.jit.primitives import copy_bytes, store_relaxed
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
+from numba_ep.jit.primitives import copy_bytes, fetch_add, store_relaxed, uninitialised
 from numba_ep.jit.system import add_reference
 from numba_ep.kernels.operations import Reduction
 from numba_ep.p2p.completion import finish
@@ -69,7 +70,7 @@ def _drive(request: Request, action: int) -> int:
     if action == ADVANCE:
         return run_steps(request, schedule)
     if action == START:
-        schedule.cursor = 0
+        schedule.cursor, schedule.resume = schedule.resume, 0
     elif action == UNLOCKED:
         run_reduction(schedule, schedule.steps[schedule.cursor - 1])
     elif action == DISPOSE and schedule.holds:
@@ -142,6 +143,21 @@ def _launch(schedule: Schedule, comm: Comm, number: int) -> Request:
     return request
 
 
+@native
+def _finish_in_library(schedule: Schedule, request: Request, comm: Comm) -> int:
+    """Wait for the steps before the library's call, make it, and run the rest as a new request."""
+    fetch_add(schedule.users, 1)
+    outcome = uninitialised(Outcome)
+    succeeded = attempt(outcome, function_address(finish), request, comm, 0)
+    if succeeded and schedule.resume:
+        block_in_library(schedule.library, comm)
+        return finish(_launch(schedule, comm, 0), comm, 0)
+    release_schedule(schedule)
+    if not succeeded:
+        rethrow(outcome)
+    return 0
+
+
 @native(lazy=True)
 def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     """Do a call by its schedule. Return its request, or 0 if it is blocking.
@@ -175,6 +191,8 @@ def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
     request = _launch(schedule, comm, call.number)
     if checks:  # while the first messages are on their way
         enter_terms(comm, call.terms)
+    if schedule.library and schedule.library.is_blocking:
+        return _finish_in_library(schedule, request, comm)
     return request.word if call.number & HELD else finish(request, comm, 0)
 
 

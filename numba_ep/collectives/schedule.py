@@ -47,6 +47,8 @@ class Schedule(Record):
     capacity: int
     #: The next step to run.
     cursor: int
+    #: If it has stopped for a blocking call of the library, the step with which it goes on.
+    resume: int
     context: int
     tag: int
     spans_machines: int

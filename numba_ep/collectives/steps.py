@@ -137,6 +137,8 @@ def _library_step(request: Request, schedule: Schedule, vote: int) -> bool:
         return False
     if is_wanted and vote != CERTAIN:
         schedule.cursor = schedule.length
+    if is_wanted and schedule.library.is_blocking:
+        schedule.resume, schedule.cursor = schedule.cursor, schedule.length
     return True
 
 

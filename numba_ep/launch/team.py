@@ -14,6 +14,7 @@ from numba.extending import overload
 
 from numba_ep import errors
 from numba_ep.buffers.datatypes import load_datatypes
+from numba_ep.collectives.leaders import never_block_in_library
 from numba_ep.communicators.lifetime import check_all_comms, drop_all_comms, make_first_comms
 from numba_ep.engine import background, library
 from numba_ep.engine.current import require_current, take_endpoint, team_length
@@ -218,6 +219,7 @@ def create_endpoints(
     diagnosis.watch(wiring.team, wiring.rounds)
     if wiring.processes and surviving.is_wanted():
         _relays[wiring.team.word] = surviving.Relay(wiring.team, wiring.processes)
+        never_block_in_library()
     crews.count_interrupts()
     make_first_comms(wiring.team)
     spools.open_tracks(wiring.team, parent)
