@@ -16,7 +16,7 @@ from numba.cpython import randomimpl
 
 import numba_ep as ep
 from numba_ep.jit import cache, streams
-from numba_ep.jit.patches import contract
+from numba_ep.jit.patches import contract, reach
 
 pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaWarning")
 holds_gil = numba.types.ExternalFunction("PyGILState_Check", numba.types.intc())
@@ -85,6 +85,18 @@ def test_reach_leaves_other_loops_their_optimisations():
     args = np.ones(1), np.ones(1), np.ones(1)
     hoisted, fused = optimisations(mixed, *args)
     assert not hoisted[0] and all(hoisted[1:]) and fused >= 2
+
+
+def test_reach_is_not_misled_by_the_analysis_of_an_index_tuple(monkeypatch):
+    def adds(a, grid):
+        for i in prange(len(a)):
+            for index in np.ndindex(grid.shape):
+                a[i] += grid[index]
+
+    verdicts, examine = set(), reach._examine
+    monkeypatch.setattr(reach, "_examine", lambda *args: verdicts.add(examine(*args)))
+    compiled(adds, np.ones(1), np.ones((1, 1)), parallel=True)
+    assert verdicts == {False}
 
 
 @pytest.mark.parametrize("call", [compute, talk])

@@ -117,8 +117,10 @@ def _examine(state: Any, statement: Any) -> bool:
             return False  # the call of the method decides
     elif not isinstance(statement, ir.SetItem | ir.StaticSetItem | ir.SetAttr | ir.DelItem):
         return False
-    # An array can be given attributes by others.
-    if operation != "getattr" and all(map(_is_built_in, kinds)):
+    # An array can be given attributes by others. Numba's analysis leaves unused `shape`s of tuples,
+    # which cannot be lowered.
+    is_extensible = operation == "getattr" and statement.value.attr != "shape"
+    if not is_extensible and all(map(_is_built_in, kinds)):
         return False
     try:
         return _links_stamp(state, statement)
