@@ -36,7 +36,7 @@ COMPILES = """
     kernel(np.arange(9.0))
 """
 LAYOUTS = {"2 processes, with numba-mpi": (2, None), "2 endpoints of one process": (None, 2)}
-SOLVERS = {"py-pde": (), "pympdata": ("Cartesian:1:500",)}
+SOLVERS = {"py-pde": (), "pympdata": ("Cartesian:1:10000",)}
 
 
 def timed(source: str, ranks: int | None) -> tuple[float, str]:
