@@ -48,9 +48,10 @@ ENVIRONMENT = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
 }
 LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
-# The UCX of pip's MPICH refuses loopback TCP, and Intel's library has only libfabric.
-if any(list(importlib.metadata.distributions(name=name)) for name in ("mpich", "impi_rt")):
+if any(importlib.metadata.distributions(name="mpich")):  # whose UCX refuses loopback TCP
     ENVIRONMENT |= LIBFABRIC
+if any(importlib.metadata.distributions(name="impi_rt")):  # which does not find its own providers
+    ENVIRONMENT |= {"FI_PROVIDER": "tcp", "FI_PROVIDER_PATH": f"{sys.prefix}/lib/libfabric"}
 MPIEXEC = shutil.which("mpiexec", path=ENVIRONMENT["PATH"]) or "mpiexec"
 
 
@@ -82,6 +83,7 @@ def oracle_environment():
         "HARNESS_PYTHON": f"{prefix}/bin/python",
         "HARNESS_MPIEXEC": json.dumps([f"{prefix}/bin/mpiexec"]),
         "OMPI_MCA_osc": None,
+        "FI_PROVIDER_PATH": None,
     }
 
 
