@@ -16,6 +16,7 @@ from random_programs.batches import Batch, check
 from test_cases import test_case as check_case
 
 IS_WHOLE = os.environ.get("HOSTS_TESTS") == "all"
+SIDES = "mpi4py", "endpoints"
 long = pytest.mark.skipif(not IS_WHOLE, reason="HOSTS_TESTS is not 'all'")
 
 
@@ -66,11 +67,12 @@ def test_examples_check_themselves(hosts, launch, example):
     assert launch(example, processes=PROCESSES, env=hosts.environment()).stdout
 
 
-def test_endpoints_send_no_more_than_processes(hosts):
-    theirs, ours = traffic.compare(hosts, repeats=20)
-    for pattern, figures in ours.items():
-        # The barriers round the repeats add a little, and TCP may join messages.
-        assert 0 < figures["segments"] <= 1.25 * theirs[pattern]["segments"], (theirs, ours)
+def test_one_process_on_each_host_sends_no_more_than_mpi4py(hosts):
+    theirs, ours = (traffic.measure(hosts, side, (3, 3, 3), 30) for side in SIDES)
+    # The fewest that three hosts can do with. Barriers blur the count a little.
+    for pattern, least in (("allreduce/8", 4), ("halo/2048", 6)):
+        assert 0 < ours[pattern]["segments"] < least + 1, ours
+        assert ours[pattern]["segments"] < theirs[pattern]["segments"] + 1, (theirs, ours)
 
 
 def wait_until(condition, seconds):

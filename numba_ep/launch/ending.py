@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import re
+import signal
 import sys
 import threading
 import time
@@ -24,8 +26,10 @@ from numba_ep.tracing import spools
 _GRACE_SECONDS = 2.0
 #: How long the other processes get to print their part of a deadlock.
 _REPORTING_SECONDS = 1.0
+_ABORTING_SECONDS = 5
 _MAPS = Path("/proc/self/maps")
 _errors: list[BaseException] = []
+_at_exit: list[object] = []
 
 
 @functools.cache
@@ -55,12 +59,29 @@ def _show_error() -> None:
         time.sleep(_REPORTING_SECONDS)
 
 
+class _Deadline:
+    """Ends the process a little later, as `MPI_Abort` waits for ever for a launcher out of reach.
+
+    One that is kept starts as Python exits: after all `atexit` functions, before mpi4py aborts.
+    """
+
+    _set_handler, _alarm = ctypes.CDLL(None).signal, ctypes.CDLL(None).alarm
+    _signal, _seconds = int(signal.SIGALRM), _ABORTING_SECONDS
+
+    def start(self) -> None:
+        self._set_handler(self._signal, None)  # the default, which Python lets only one thread set
+        self._alarm(self._seconds)
+
+    __del__ = start
+
+
 def abort(status: int = 1, last_words: Callable[[], None] = flush_output) -> None:
     """End the job now, but keep its output and its timeline."""
     try:
         last_words()
         spools.salvage()
     finally:
+        _Deadline().start()
         MPI.COMM_WORLD.Abort(status)
 
 
@@ -74,6 +95,7 @@ def _before_exit() -> None:
     if _errors:
         _timer.cancel()
         _show_error()
+        _at_exit.append(_Deadline())
 
 
 def end_job(error: BaseException) -> None:

@@ -45,8 +45,8 @@ def halo(comm, size):
     return step
 
 
-def measure(comm, step, repeats):
-    step()
+def run(comm, step, repeats):
+    """The segments of all hosts, with those of the barriers, and the slowest rank's time."""
     comm.Barrier()
     before, times = segments_sent(), []
     comm.Barrier()
@@ -56,8 +56,13 @@ def measure(comm, step, repeats):
         times.append(time.perf_counter() - start)
     comm.Barrier()
     by_host = dict(comm.allgather((socket.gethostname(), segments_sent() - before)))
-    slowest = max(comm.allgather(statistics.median(times)))
-    return {"segments": sum(by_host.values()) / repeats, "microseconds": slowest * 1e6}
+    return sum(by_host.values()), max(comm.allgather(statistics.median(times)))
+
+
+def measure(comm, step, repeats):
+    step()
+    (once, _), (often, seconds) = (run(comm, step, count) for count in (1, 1 + repeats))
+    return {"segments": (often - once) / repeats, "microseconds": seconds * 1e6}
 
 
 def work(comm, repeats):
