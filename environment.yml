@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - numba>=0.66,<0.69
+  - numba>=0.63,<0.69
   - numpy
   - mpi4py>=4.1,<5
   - mpich

@@ -26,10 +26,10 @@ from numba_ep.tracing import spools
 _GRACE_SECONDS = 2.0
 #: How long the other processes get to print their part of a deadlock.
 _REPORTING_SECONDS = 1.0
-_ABORTING_SECONDS = 5
+#: How long the remaining `atexit` functions and `MPI_Abort` get.
+_ABORTING_SECONDS = 10
 _MAPS = Path("/proc/self/maps")
 _errors: list[BaseException] = []
-_at_exit: list[object] = []
 
 
 @functools.cache
@@ -59,20 +59,11 @@ def _show_error() -> None:
         time.sleep(_REPORTING_SECONDS)
 
 
-class _Deadline:
-    """Ends the process a little later, as `MPI_Abort` waits for ever for a launcher out of reach.
-
-    One that is kept starts as Python exits: after all `atexit` functions, before mpi4py aborts.
-    """
-
-    _set_handler, _alarm = ctypes.CDLL(None).signal, ctypes.CDLL(None).alarm
-    _signal, _seconds = int(signal.SIGALRM), _ABORTING_SECONDS
-
-    def start(self) -> None:
-        self._set_handler(self._signal, None)  # the default, which Python lets only one thread set
-        self._alarm(self._seconds)
-
-    __del__ = start
+def _set_deadline() -> None:
+    """End the process soon, as `MPI_Abort` waits for ever for a launcher that is out of reach."""
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGALRM, None)  # the default action, which Python lets only one thread set
+    libc.alarm(_ABORTING_SECONDS)
 
 
 def abort(status: int = 1, last_words: Callable[[], None] = flush_output) -> None:
@@ -81,7 +72,7 @@ def abort(status: int = 1, last_words: Callable[[], None] = flush_output) -> Non
         last_words()
         spools.salvage()
     finally:
-        _Deadline().start()
+        _set_deadline()
         MPI.COMM_WORLD.Abort(status)
 
 
@@ -95,7 +86,7 @@ def _before_exit() -> None:
     if _errors:
         _timer.cancel()
         _show_error()
-        _at_exit.append(_Deadline())
+        _set_deadline()
 
 
 def end_job(error: BaseException) -> None:

@@ -16,13 +16,13 @@ import numba_ep as ep
 def work(comm):
     window, large = ep.Win.Allocate(8, comm=comm), np.ones(8192)
     right = (comm.rank + 1) % comm.size
+    window.Fence()
+    window.Put(large[:1], (comm.rank + 3) % comm.size)
+    window.Fence()
     while True:
         comm.Allreduce(ep.IN_PLACE, large[:1], ep.MAX)
         comm.Sendrecv_replace(large, right)
         comm.Bcast(large)
-        window.Fence()
-        window.Put(large[:1], (comm.rank + 3) % comm.size)
-        window.Fence()
         yield
 
 
