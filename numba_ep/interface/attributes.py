@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,26 +12,25 @@ from numba_ep.communicators.attributes import notes_of
 from numba_ep.communicators.notes import Key, Keys, Notes
 from numba_ep.interface.base import CommBase, or_mpi4py, word_of
 from numba_ep.p2p.transfers import TAG_UB
+from numba_ep.passthrough.comms import library_handle
 
 _LIBRARY_KEYS = MPI.IO, MPI.WTIME_IS_GLOBAL, MPI.UNIVERSE_SIZE, MPI.APPNUM, MPI.LASTUSEDCODE
 #: The library numbers them, so that one key value serves endpoints and pass-through communicators.
 _keys = Keys("Comm")
 _GET_ATTR = errors.call("Get_attr")
+_companion_keys: dict[Any, Key] = {}
 
 
-@functools.cache
-def _companion_key(make: Any) -> Key:
-    def free(word: int, items: tuple[Any, ...]) -> None:
-        for item in items:
-            if isinstance(item, CommBase):
-                item.free()  # type: ignore[attr-defined]
-
-    return Key(MPI.KEYVAL_INVALID, free)
+def _free_companions(word: int, items: tuple[Any, ...]) -> None:
+    for item in items:
+        if isinstance(item, CommBase):
+            item.free()  # type: ignore[attr-defined]
 
 
 def companion(comm: Any, make: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
     """Return `make(comm)`, called once for each communicator, whose `Free` frees those in it."""
-    attributes, key = notes_of(comm._word, _GET_ATTR).attributes, _companion_key(make)
+    key = _companion_keys.setdefault(make, Key(MPI.KEYVAL_INVALID, _free_companions))
+    attributes = notes_of(comm._word, _GET_ATTR).attributes
     return attributes.get(key) or attributes.setdefault(key, make(comm))
 
 
@@ -85,9 +83,10 @@ class Attributes(CommBase):
         _keys.live.pop(keyval, None)
         return MPI.Comm.Free_keyval(keyval)
 
-    @or_mpi4py
     def Get_attr(self, keyval: int) -> Any:
         """Return an attribute, or None."""
+        if library_handle(self._word):
+            return self._library.Get_attr(keyval)
         notes = notes_of(self._word, _GET_ATTR)
         if keyval == MPI.TAG_UB:
             return TAG_UB
