@@ -44,7 +44,7 @@ from numba_ep.collectives.schedule import (
 )
 from numba_ep.errors import LIBRARY_ERROR, fail_call
 from numba_ep.jit.native import native
-from numba_ep.jit.primitives import fetch_add, stack, zero_bytes
+from numba_ep.jit.primitives import fetch_add, items_from, stack, zero_bytes
 from numba_ep.jit.records import INLINE, Inline, Int8s, Int32s, Int64s, Record, singleton
 from numba_ep.kernels.elements import ELEMENTS, named_signature
 from numba_ep.kernels.reductions import OPERATION_CODES, OPERATIONS, reducer_key
@@ -204,7 +204,7 @@ def _add_blocks(made: LibraryCall, data: int, numbers: Int32s, count: int) -> No
     """Add a buffer whose `count` sizes are followed by as many displacements."""
     _add(made, data)
     _add(made, numbers.address)
-    _add(made, numbers.address + 4 * count)
+    _add(made, items_from(numbers, count).address)
     _add(made, HANDLES.byte)
 
 

@@ -91,8 +91,17 @@ def new_request(endpoint: Endpoint, site: Site, kind: int, flags: int) -> Reques
 
 @native(inline=True)
 def hold_owner(endpoint: Endpoint, owner: int) -> None:
-    """Under the lock, take a reference to a meminfo, or to 0, until `drop_later`."""
+    """Under the lock, take a reference to a meminfo, or to 0, until `drop_later`.
+
+    Requests that are pending together are mostly for parts of one array. They share one reference,
+    which saves each of them two atomic operations.
+    """
+    if owner == endpoint.pinned:
+        endpoint.pins += 1
+        return
     add_reference(owner)
+    if not endpoint.pinned:
+        endpoint.pinned, endpoint.pins = owner, 1
 
 
 @native(inline=True)
@@ -110,6 +119,11 @@ def drop_later(endpoint: Endpoint, owner: int) -> None:
     """Under the lock, give up a reference to a meminfo, or to 0. `leave` frees its memory."""
     if not owner:
         return
+    if owner == endpoint.pinned:
+        endpoint.pins -= 1
+        if endpoint.pins:
+            return
+        endpoint.pinned = 0
     if fetch_add(MemInfo(owner).references, -1) == 1:
         MemInfo(owner).references.value = endpoint.dropped.address
         endpoint.dropped = MemInfo(owner)

@@ -63,6 +63,9 @@ class Endpoint(Record):
     #: Requests that it keeps for its next calls, and how many.
     free: requests.Request
     free_count: int
+    #: A meminfo, and how many holds on it share one reference. See `requests.hold_owner`.
+    pinned: int
+    pins: int
     #: The meminfos to free once the lock is given up, linked through their counts of references.
     dropped: MemInfo
     #: Requests whose drivers wait to be called with no lock held.
