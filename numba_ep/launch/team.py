@@ -30,7 +30,7 @@ from numba_ep.launch.running import Runner
 from numba_ep.launch.wiring import FREE, Wiring
 from numba_ep.sharing import launching
 from numba_ep.state.endpoints import Team as TeamRecord
-from numba_ep.supervision import crews, diagnosis
+from numba_ep.supervision import diagnosis
 from numba_ep.supervision.failure import CALLER, ENDED, FREED, fail_team
 from numba_ep.supervision.leftovers import describe_leftovers
 from numba_ep.supervision.standstill import RUNNING
@@ -220,7 +220,6 @@ def create_endpoints(
     if wiring.processes and surviving.is_wanted():
         _relays[wiring.team.word] = surviving.Relay(wiring.team, wiring.processes)
         never_block_in_library()
-    crews.count_interrupts()
     make_first_comms(wiring.team)
     spools.open_tracks(wiring.team, parent)
     library.allow_pokes()

@@ -75,6 +75,7 @@ class _SignalAction(Record):
 
 
 _INTERRUPTS = singleton(_Interrupts, "interrupts")
+_INTERRUPTS.heeded = -1  # a Ctrl-C before the first loop has not been counted
 
 
 @native(inline=True)
@@ -141,7 +142,7 @@ def heed_interrupts() -> int:
     """Before a loop, act on any Ctrl-C that its waits would not see. Return the count."""
     count, is_main = load_relaxed(_INTERRUPTS.count), thread_id() == PROCESS.main_thread
     if is_main:
-        count_interrupts()  # again, as a notebook sets the handler anew for each cell
+        count_interrupts()  # each time, as a notebook sets the handler anew for each cell
     if is_main and count != _INTERRUPTS.heeded:
         _INTERRUPTS.heeded = count
         run_signal_handlers()
