@@ -125,8 +125,8 @@ def main():
     if ORACLE:
         MPI.Attach_buffer(MPI.Alloc_mem(1 << 28))
     for index, program in json.loads(Path("programs.json").read_text()):
-        # The first program may have to compile the package.
-        faulthandler.dump_traceback_later(PATIENCE * (1 if ORACLE or index else 6), exit=True)
+        # Any program may be the first to use a part of the package, and have to compile it.
+        faulthandler.dump_traceback_later(PATIENCE * (1 if ORACLE else 6), exit=True)
         if ORACLE:
             run_rank(COMM_WORLD, index, program)
             COMM_WORLD.Barrier()
