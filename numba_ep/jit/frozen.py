@@ -13,7 +13,7 @@ import itertools
 import pickle
 import sys
 import sysconfig
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -138,13 +138,13 @@ class Frozen:
         self._add(self._seen.setdefault(id(value), (len(self._seen), value))[0])
         return is_repeat
 
-    def _argument(self, kind: Any) -> Hashable:
+    def _argument(self, kind: Any) -> object:
         """Describe the functions and classes in a type, and return the rest of it."""
         if type(kind) is types.Dispatcher:
             self._value(kind.dispatcher)
             return types.Dispatcher
         if not isinstance(kind, types.BaseTuple) or isinstance(kind, types.Literal):
-            return kind  # type: ignore[no-any-return]
+            return kind
         self._value(getattr(kind, "instance_class", None))
         return type(kind), *map(self._argument, kind)
 

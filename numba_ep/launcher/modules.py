@@ -25,7 +25,7 @@ from numba_ep.launcher.choice import Choice
 from numba_ep.launcher.facade import is_ours, top_of
 from numba_ep.launcher.program import Program
 
-_bootstrap: Any = importlib._bootstrap  # type: ignore[attr-defined]
+_bootstrap: Any = importlib._bootstrap
 _INTERPRETERS = sys.modules
 _plain_attribute = ModuleType.__getattribute__
 #: Each local rank's copies, by name.

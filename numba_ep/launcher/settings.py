@@ -93,7 +93,7 @@ class _AnyModule(type):
         return issubclass(type(value), ModuleType if cls.__base__ is ModuleType else cls)
 
 
-def _extend(module: ModuleType, **members: Any) -> None:
+def _extend(module: Any, **members: Any) -> None:
     module.__class__ = _AnyModule("module", (ModuleType,), members)
 
 

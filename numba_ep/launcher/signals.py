@@ -46,12 +46,12 @@ class Signals:
     def __init__(self, runner: Runner, programs: list[Program]) -> None:
         self._runner, self._process = runner, os.getpid()
         self._inboxes = {program: _Inbox() for program in programs}
-        self._initial = {number: _get_handler(number) for number in signal.valid_signals()}
+        self._initial = {int(each): _get_handler(each) for each in signal.valid_signals()}
         #: Keeps an exception from being sent to a rank that has just finished.
         self._guard = threading.RLock()
         signal.signal = functools.wraps(_set_handler)(lambda *args: self._set(*args))  # type: ignore[assignment]
         signal.getsignal = functools.wraps(_get_handler)(lambda number: self._get(number))  # type: ignore[assignment]
-        time.sleep = functools.wraps(_sleep)(lambda seconds: self._sleep(seconds))  # type: ignore[assignment]
+        time.sleep = functools.wraps(_sleep)(lambda seconds: self._sleep(seconds))
         self._install(signal.SIGINT)
 
     def _inbox(self) -> _Inbox | None:
