@@ -27,7 +27,7 @@ class Row(Record):
 
 ROW = np.dtype([(name, np.int32) for name in Row.__annotations__])
 #: The numbers of the columns, for `lookup`.
-PROCESS, LOCAL_RANK, ENDPOINT, PROCESS_INDEX = range(len(ROW))
+PROCESS, LOCAL_RANK, ENDPOINT, PROCESS_INDEX = range(len(Row.__annotations__))
 
 
 def _select(row: Any, column: int | None) -> Any:
@@ -35,7 +35,7 @@ def _select(row: Any, column: int | None) -> Any:
 
 
 @overload(_select)
-def _choose_select(row, column):  # type: ignore[no-untyped-def]  # Numba compares the annotations
+def _choose_select(row, column):  # with no annotations, as Numba compares them with the lambdas'
     if not isinstance(column, types.Integer):
         return lambda row, column: (row["process"], row["local_rank"])
     return lambda row, column: (
