@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from numba_ep.buffers.buffer import DERIVED, Buffer, narrow
+from numba_ep.buffers.buffer import Buffer
 from numba_ep.engine.comms import enter
 from numba_ep.engine.requests import find_request, new_request, set_problem
 from numba_ep.errors import Site, call, fail, problem
 from numba_ep.files.groups import RANK_BITS
 from numba_ep.files.opening import OPEN_FILES
+from numba_ep.files.passthrough import pass_file_access
 from numba_ep.files.state import (
     AT_OFFSET,
     BEGINS,
@@ -23,28 +24,18 @@ from numba_ep.files.state import (
     SHARED,
     WRITES,
     Access,
-    File,
     find_file,
 )
 from numba_ep.files.transfers import check_access, transfer
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import function_address, native
-from numba_ep.jit.primitives import call_c, copy_bytes, stack, zero_bytes
+from numba_ep.jit.primitives import copy_bytes, stack, zero_bytes
 from numba_ep.jit.records import Int64s
 from numba_ep.jit.system import allocate_zeroed, free
 from numba_ep.kernels.tags import encode_match
 from numba_ep.libmpi import ANY_SOURCE, ANY_TAG, Status
 from numba_ep.p2p.completion import WAITS, complete_one
 from numba_ep.p2p.statuses import fill_status
-from numba_ep.passthrough.invocation import (
-    Invocation,
-    address_of,
-    begin,
-    count_of,
-    end,
-    last_argument,
-    type_of,
-)
 from numba_ep.state import roles
 from numba_ep.state.locks import lock, unlock
 from numba_ep.state.requests import BLOCK, DISPOSE, HELD, POLL, POLLED, REPORTS, Request
@@ -52,9 +43,6 @@ from numba_ep.state.requests import BLOCK, DISPOSE, HELD, POLL, POLLED, REPORTS,
 _WAIT, _TEST = call("Wait", WAITS), call("Test")
 _SPLIT_KIND = WRITES | AT_OFFSET | ORDERED | COLLECTIVE
 _NOT_BEGUN = problem(MPI.ERR_IO, "no split collective of this kind has begun")
-_STRIDED_SPLIT = problem(
-    MPI.ERR_BUFFER, "on mpi4py's own file, a split collective needs a contiguous array"
-)
 _FAILED = problem(None, "it failed on rank {1}: {0:mpi}")
 
 
@@ -104,27 +92,6 @@ def _new_request(access: Access) -> int:
     return request.word
 
 
-@native
-def _pass_access(file: File, number: int, offset: int, buffer: Buffer, status: int) -> int:
-    writing = number & WRITES != 0
-    narrow(file, buffer, not writing)
-    invocation = stack(Invocation)
-    begin(invocation, file, number)
-    if buffer.layout and not buffer.flags & DERIVED and number & (BEGINS | ENDS):
-        fail(file, _STRIDED_SPLIT)
-    entry = invocation.function.entry
-    count = count_of(invocation, buffer, buffer.nbytes)
-    data = address_of(invocation, buffer, not writing)
-    last = last_argument(invocation, status)
-    if number & ENDS:
-        code = call_c(entry, file.handle, data, last)
-    elif number & AT_OFFSET:
-        code = call_c(entry, file.handle, offset, data, count, type_of(buffer), last)
-    else:
-        code = call_c(entry, file.handle, data, count, type_of(buffer), last)
-    return end(invocation, code)
-
-
 @native(nogil=True, keeps=True)
 def access_file(
     handle: roles.File, number: roles.Call, offset: int, buffer: Buffer, status: int
@@ -132,7 +99,7 @@ def access_file(
     """Any read or write. Return its request, or 0 if it is blocking."""
     file = find_file(handle, number)
     if file.is_passthrough:
-        return _pass_access(file, number, offset, buffer, status)
+        return pass_file_access(file, number, offset, buffer, status)
     if number & ENDS:
         if file.split != number & _SPLIT_KIND:
             fail(file, _NOT_BEGUN)
