@@ -138,6 +138,8 @@ class Guard(Record):
     lock: Annotated[Lock, INLINE, OWN_LINE]
     #: Rank 0's keeps `Lock_all` and exclusive locks apart.
     gate: Annotated[Lock, INLINE, OWN_LINE]
+    #: How often its addressable origins have called `Complete`.
+    completions: Annotated[Atomic, OWN_LINE]
 
 
 class Memory(Record):
@@ -173,6 +175,9 @@ class Target(Memory):
     open: Int32
     #: Whether a `Start` names it whose `Post` has yet to be received.
     awaited: Int32
+    #: If it is addressable: its place among those that are, and its last `Post` that was seen.
+    index: Int32
+    last_post: Int32
     #: The operations in messages to it that have no reply yet. Written under the endpoint's lock.
     pending: Atomic
     #: The mode in which this rank has locked it, or 0.
@@ -237,7 +242,12 @@ class TargetState(Record):
     array: int
     #: In the segment, one for each rank.
     claims: Claim
-    #: Between `Post` and `Wait`: the request that receives the origins' `Complete`.
+    #: In the segment, a row for each addressable origin, which counts each target's `Post` to it.
+    posts: int
+    row_bytes: int
+    is_posted: int
+    #: Until `Wait`: the guard's `completions` that it needs, and the receive of the remote ones.
+    completions: int
     exposure: Request
     #: Where its server receives operations, if it has remote origins, and what that is doing.
     mailbox: Operation

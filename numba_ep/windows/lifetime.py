@@ -17,7 +17,7 @@ from numba_ep.errors import fail, problem
 from numba_ep.jit.callers import confine_to
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import copy_bytes, stack
-from numba_ep.jit.records import Int64s, Record
+from numba_ep.jit.records import Atomic32, Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.jit.views import count_references
 from numba_ep.kernels.reductions import OPERATIONS
@@ -68,7 +68,7 @@ _NOT_SHARED = problem(
 
 
 class _Plan(Record):
-    """The segment of the ranks that this one can address: guards, claims, and then their memory."""
+    """The segment of the ranks that this one can address: guards, claims, posts and memory."""
 
     #: Whether these are the ranks of this machine, and not only of this process.
     by_machine: int
@@ -120,7 +120,9 @@ def _make_plan(plan: _Plan, win: Window, comm: Comm) -> None:
             plan.ranks += 1
             plan.spans_processes |= process_at(comm.peers, rank) != comm.team.process
             plan.nbytes = min(plan.nbytes + _room(win, win.targets[rank].size), _MOST_BYTES)
+    win.as_target.row_bytes = _aligned(plan.ranks * Atomic32.SIZE)
     plan.lock_bytes = _aligned(plan.ranks * Guard.SIZE + win.size * Claim.SIZE)
+    plan.lock_bytes += plan.ranks * win.as_target.row_bytes
     plan.offset += plan.lock_bytes
     plan.nbytes += plan.lock_bytes
 
@@ -160,13 +162,14 @@ def _share_segment(win: Window, comm: Comm, own: Memory, plan: _Plan) -> int:
 def _place_targets(win: Window, comm: Comm, plan: _Plan) -> None:
     guard = Guard(segment_start(win.as_target.segment))
     win.as_target.claims = Claim(guard[plan.ranks].address)
-    memory = guard.address + plan.lock_bytes
+    memory, index = guard.address + plan.lock_bytes, 0
+    win.as_target.posts = memory - plan.ranks * win.as_target.row_bytes
     for rank in range(win.size):
         target = win.targets[rank]
         target.last = -1 if win.flavor == DYNAMIC else target.size // target.unit
         if _is_addressable(plan, comm, rank):
-            target.guard = guard
-            guard = guard[1]
+            target.guard, target.index = guard[index], index
+            index += 1
             if _allocates(win):
                 target.base = memory
                 target.owner = win.as_target.segment
