@@ -17,7 +17,10 @@ from numba_ep.interface.comm import COMM_WORLD
 from numba_ep.launch.identity import current_rank
 from numba_ep.launch.team import run
 
-_OUTCOMES = {pytest.skip.Exception: pytest.skip, pytest.xfail.Exception: pytest.xfail}
+_OUTCOMES: dict[type, Any] = {
+    pytest.skip.Exception: pytest.skip,
+    pytest.xfail.Exception: pytest.xfail,
+}
 
 
 class _Failure(NamedTuple):
@@ -41,7 +44,7 @@ def _raise(error: BaseException, text: str) -> None:
 
 
 def _describe(error: BaseException) -> _Failure:
-    process, outcome = _processes().rank, _OUTCOMES.get(type(error))  # type: ignore[call-overload]
+    process, outcome = _processes().rank, _OUTCOMES.get(type(error))
     text = f"On process {process}:\n{''.join(traceback.format_exception(error))}"
     try:
         call = functools.partial(outcome, str(error)) if outcome else None
