@@ -75,6 +75,11 @@ def test_one_process_on_each_host_sends_no_more_than_mpi4py(hosts):
         assert ours[pattern]["segments"] < theirs[pattern]["segments"] + 1, (theirs, ours)
 
 
+def test_a_small_allreduce_crosses_once_for_each_host_however_many_processes_it_has(hosts):
+    ours = traffic.measure(hosts, "endpoints", traffic.COUNTS, 30)
+    assert 0 < ours["allreduce/8"]["segments"] < 5.5, ours  # 4, where six leaders would need 7
+
+
 def wait_until(condition, seconds):
     end = time.monotonic() + seconds
     while not condition() and time.monotonic() < end:

@@ -142,7 +142,7 @@ def test_a_second_thread_is_kept_out_of_a_collective(pool, second):
         assert first.result() == {2}
 
 
-def test_threads_share_an_ordinary_communicator(pool):
+def test_threads_share_a_pass_through_communicator(pool):
     library = MPI.COMM_SELF.Dup()
     comm, got = ep.Intracomm(library), np.zeros(8)
     idle = record(comm).call

@@ -124,7 +124,7 @@ def test_calls_and_arrows(traced, layout):
         assert ranks[1] == (ranks[0] + 1) % 4
 
 
-def test_several_teams_and_an_ordinary_communicator_replace_an_old_file(traced, path):
+def test_several_teams_and_a_pass_through_communicator_replace_an_old_file(traced, path):
     path.write_text("an earlier job's")
     program = """
 def swap(comm):

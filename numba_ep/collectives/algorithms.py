@@ -9,11 +9,11 @@ from __future__ import annotations
 from numba_ep.buffers.spans import Span
 from numba_ep.collectives.schedule import Schedule, copy, receive, reduce, send, temporary, wait
 from numba_ep.jit.native import native
-from numba_ep.jit.records import NULL, Int64s, Record
+from numba_ep.jit.records import NULL, Int32s, Int64s, Record
 from numba_ep.state.comms import RankMap
 from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_index_at, process_size
 
-LOCAL, LEADERS, EVERYBODY = range(3)
+LOCAL, LEADERS, EVERYBODY, LISTED = range(4)
 #: From this size, algorithms that send each byte once beat those with the fewest messages.
 LARGE_BYTES = 32 << 10
 
@@ -28,6 +28,8 @@ class Circle(Record):
     root: int
     size: int
     shift: int
+    #: On the level LISTED, the members' ranks.
+    listed: Int32s
     #: This rank's number in the circle, or -1 if it is not a member.
     me: int
     #: The cuts; or, if NULL, `items` of `itemsize` bytes are shared out.
@@ -80,7 +82,7 @@ def rank_at(circle: Circle, member: int) -> int:
         return ranks.members[ranks.starts[circle.process_index] + index]
     if circle.level == LEADERS:
         return circle.root if index == circle.shift else ranks.members[ranks.starts[index]]
-    return index
+    return circle.listed[index] if circle.level == LISTED else index
 
 
 @native(inline=True)

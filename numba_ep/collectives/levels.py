@@ -12,7 +12,7 @@ from numba_ep.arguments.collective import (
     block_size,
 )
 from numba_ep.buffers.spans import Span, set_part
-from numba_ep.collectives import algorithms, library
+from numba_ep.collectives import algorithms, library, machines
 from numba_ep.collectives.algorithms import (
     EVERYBODY,
     LARGE_BYTES,
@@ -40,6 +40,7 @@ from numba_ep.collectives.schedule import (
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import items_from, stack
 from numba_ep.jit.records import NULL, Int64s, Record
+from numba_ep.state.endpoints import Team
 from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_index_at, process_size
 
 #: Up to this many ranks, a root talks to each of them itself.
@@ -119,6 +120,13 @@ def plan_reduce(schedule: Schedule, call: Call, result: Span, root: int) -> None
     wait(schedule)
 
 
+@native(inline=True)
+def _shares_machines(schedule: Schedule, call: Call) -> bool:
+    if not call.team or call.group.process_count < 3 or not schedule.reduction.commutative:
+        return False
+    return Team(call.team).machines.address != 0
+
+
 @native
 def plan_allreduce(schedule: Schedule, call: Call) -> None:
     """Plan an allreduce, or a barrier, which reduces nothing."""
@@ -128,6 +136,8 @@ def plan_allreduce(schedule: Schedule, call: Call) -> None:
     value = algorithms.reduce_to_first(levels.local, flattened(schedule, call.send), work)
     if levels.leaders.me >= 0 and call.uses_library:
         library.reduce(levels.leaders, call, value, work)
+    elif levels.leaders.me >= 0 and _shares_machines(schedule, call):
+        machines.allreduce(levels.leaders, Team(call.team), value, work)
     elif levels.leaders.me >= 0:
         algorithms.allreduce(levels.leaders, value, work)
     algorithms.broadcast(levels.local, work)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
 import functools
 import re
-import signal
 import sys
 import threading
 import time
@@ -20,6 +18,7 @@ from mpi4py.run import set_abort_status
 
 from numba_ep import errors
 from numba_ep.communicators.lifetime import flush_output
+from numba_ep.jit.deadline import die_after
 from numba_ep.launch import surviving
 from numba_ep.tracing import spools
 
@@ -27,6 +26,7 @@ _GRACE_SECONDS = 2.0
 #: How long the other processes get to print their part of a deadlock.
 _REPORTING_SECONDS = 1.0
 #: How long the remaining `atexit` functions and `MPI_Abort` get.
+#: How long `MPI_Abort` gets, which waits for ever for a launcher that is out of reach.
 _ABORTING_SECONDS = 10
 _MAPS = Path("/proc/self/maps")
 _errors: list[BaseException] = []
@@ -59,20 +59,13 @@ def _show_error() -> None:
         time.sleep(_REPORTING_SECONDS)
 
 
-def _set_deadline() -> None:
-    """End the process soon, as `MPI_Abort` waits for ever for a launcher that is out of reach."""
-    libc = ctypes.CDLL(None)
-    libc.signal(signal.SIGALRM, None)  # the default action, which Python lets only one thread set
-    libc.alarm(_ABORTING_SECONDS)
-
-
 def abort(status: int = 1, last_words: Callable[[], None] = flush_output) -> None:
     """End the job now, but keep its output and its timeline."""
     try:
         last_words()
         spools.salvage()
     finally:
-        _set_deadline()
+        die_after(_ABORTING_SECONDS)
         MPI.COMM_WORLD.Abort(status)
 
 
@@ -86,7 +79,7 @@ def _before_exit() -> None:
     if _errors:
         _timer.cancel()
         _show_error()
-        _set_deadline()
+        die_after(_ABORTING_SECONDS)
 
 
 def end_job(error: BaseException) -> None:

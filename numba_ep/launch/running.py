@@ -87,11 +87,22 @@ class _Running:
             request()
         return not request
 
+    def _heed_timeout(self) -> None:
+        """A rank that is blocked inside the MPI library cannot notice the timeout itself."""
+        since, timeout = self.team.flushing_since.value, self.team.timeout
+        if since and time.monotonic_ns() - since > timeout:
+            text = (
+                f"blocked for over the timeout of {timeout / 1e9:g} s: a rank of process "
+                f"{self.team.process} waits in the MPI library to complete its accesses to a window"
+            )
+            self.fail(errors.DeadlockError(MPI.ERR_OTHER, text), CALLER)
+
     def wait(self) -> None:
         self.run.caller = threading.get_ident()
         while not self.failures:
             if self._serve(0.1):  # a signal that another thread caught wakes nobody
                 return
+            self._heed_timeout()
         speak_at = time.monotonic() + _SILENCE_SECONDS
         while not self._serve(0.1):
             if time.monotonic() > speak_at:

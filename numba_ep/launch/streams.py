@@ -22,6 +22,9 @@ from numba.extending import overload
 from numba_ep.jit.thread_state import memory_at
 from numba_ep.launch.identity import here
 
+_get_bit_generator, _set_bit_generator = (  # which NumPy's type stubs leave out
+    getattr(np.random, f"{verb}_bit_generator") for verb in ("get", "set")
+)
 _SEED_BYTES = 16
 #: NumPy's `mt19937_state`: the words, and the position among them.
 _TWISTER_BYTES = 4 * 625
@@ -89,7 +92,7 @@ class _Turns:
     __enter__, __exit__ = acquire, release
 
     def load(self, streams: Any) -> None:
-        generator: Any = np.random.get_bit_generator()
+        generator: Any = _get_bit_generator()
         if getattr(generator, "lock", None) is not self:  # it has been replaced meanwhile
             return
         self.memory = generator.memory
@@ -142,7 +145,7 @@ def _taking_turns(plain: Any) -> Any:
 
 def _replace_generator(generator: Any) -> None:
     state = _NUMPY.get_state(legacy=False)
-    np.random.set_bit_generator(generator)
+    _set_bit_generator(generator)
     _NUMPY.set_state(state)
 
 
@@ -159,7 +162,7 @@ class _OwnCore(_random.Random):
     seed, getstate, setstate = map(_on_own_core, ("seed", "getstate", "setstate"))
 
 
-class Random(random.Random, _OwnCore):  # type: ignore[misc]
+class Random(random.Random, _OwnCore):
     """The class of the hidden generator of `random`."""
 
     gauss_next = property(
@@ -215,7 +218,7 @@ def separate(team: Hashable) -> None:
     with _turns.lock:
         _separate_standard()
         _teams.add(team)
-        plain = np.random.get_bit_generator()
+        plain = _get_bit_generator()
         if plain not in _generators[1:]:
             _generators[:] = plain, _taking_turns(type(plain))
             _turns.holder = _own()
@@ -227,6 +230,6 @@ def unite(team: Hashable) -> None:
     with _turns.lock:
         _teams.discard(team)
         if _generators and not _teams:
-            if np.random.get_bit_generator() is _generators[1]:
+            if _get_bit_generator() is _generators[1]:
                 _replace_generator(_generators[0])
             _generators.clear()

@@ -53,7 +53,7 @@ class RankThread(OwnThread):
         #: The state of its generators in compiled code.
         self.generators: list[memoryview] = []
         self._cores = cores if thread_state.openmp_binds() else None
-        self._context = contextvars.Context()
+        self._variables = contextvars.Context()
         self._legacy: Any = None
         self.ready = threading.Event()
 
@@ -86,12 +86,12 @@ class RankThread(OwnThread):
             os.sched_setaffinity(0, self._cores)
         if legacy.rank:
             self.rank.program = legacy.rank.program
-        own, self._context = self._context, legacy.context.copy()
+        own, self._variables = self._variables, legacy.context.copy()
         for variable, value in own.items():
             inherited = last.context.get(variable, _UNSET)
             if value is not inherited and legacy.context.get(variable, _UNSET) is inherited:
-                self._context.run(variable.set, value)
-        return self._context.run(function, self.index)
+                self._variables.run(variable.set, value)
+        return self._variables.run(function, self.index)
 
 
 def _stack_size() -> int:

@@ -16,7 +16,7 @@ from numba_ep import errors, libmpi
 from numba_ep.engine.progress import sweep
 from numba_ep.engine.teams import new_team, open_team, unfinished_transfers
 from numba_ep.engine.waiting import SPINS
-from numba_ep.jit.records import Int64s
+from numba_ep.jit.records import Int32s, Int64s
 from numba_ep.jit.system import SECOND
 from numba_ep.kernels.tags import encode_tag
 from numba_ep.launch.ending import unlink_library_memory
@@ -144,6 +144,8 @@ class Wiring:
         team.comms, team.peers = Int64s(self._zeroed(8 * count)), Peer(self._keep(peers))
         team.lanes = Int64s(self._keep(np.array([*map(libmpi.handle_of, self._lanes)], np.int64)))
         team.lane_count = len(self._lanes)
+        if self._lanes and len(set(machines := parent.allgather(sharing[0]))) < parent.size:
+            team.machines = Int32s(self._keep(np.array(machines, np.int32)))
         team.parent = libmpi.handle_of(self.processes) if self.processes else 0
         team.timeout = min(max(1, int(settings.timeout * SECOND)), 2**62) if settings.timeout else 0
         team.progress_thread = -1 if settings.progress_thread is None else settings.progress_thread

@@ -93,7 +93,13 @@ class _AnyModule(type):
         return issubclass(type(value), ModuleType if cls.__base__ is ModuleType else cls)
 
 
+def _lack(module: ModuleType, name: str) -> Any:
+    return ModuleType.__getattribute__(module, name)  # which raises the usual error
+
+
 def _extend(module: Any, **members: Any) -> None:
+    # Python 3.14 goes straight to a module's dictionary, unless its class looks names up itself.
+    members["__getattr__"] = _lack
     module.__class__ = _AnyModule("module", (ModuleType,), members)
 
 

@@ -15,6 +15,7 @@ from numba_ep.jit.records import (
     Inline,
     Int8s,
     Int32,
+    Int32s,
     Int64s,
     Record,
     singleton,
@@ -140,12 +141,17 @@ class Team(Site):
     #: The MPI communicators that carry messages between machines, if there are several.
     lanes: Int64s
     lane_count: int
+    #: If there are several machines and some have several processes: for each process, the first
+    #: of its machine.
+    machines: Int32s
     #: The MPI communicator of the team's processes, for the layers above; 0 with one process.
     parent: int
     #: While it is not 0, every sweep calls the MPI library, which one-sided operations need.
     pokes: Atomic
     #: Nanoseconds after which a blocked call raises, or 0.
     timeout: int
+    #: With a timeout: when a rank entered a flush of the library's that has not returned, or 0.
+    flushing_since: Atomic
     #: Whether the user wants the progress thread; -1 for a lazy one, if it has other processes.
     progress_thread: int
     #: Set while the team is freed: messages that nothing matches are thrown away.

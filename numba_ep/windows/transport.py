@@ -16,7 +16,7 @@ from numba_ep.engine.library import IN_USE, USED, attend, note_use
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.errors import check_mpi
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
-from numba_ep.jit.primitives import light_fence, load_acquire, stack, uninitialised
+from numba_ep.jit.primitives import light_fence, load_acquire, stack, store_relaxed, uninitialised
 from numba_ep.jit.records import Int32s, Int64s, Record
 from numba_ep.jit.system import MICROSECOND, MILLISECOND, allocate, free, now
 from numba_ep.kernels.elements import element_of
@@ -162,6 +162,8 @@ def _flush_in_turn(win: Window, completed: int, flush: _Flush) -> None:
         rank = next_unflushed(win, completed) if completed == EVERY_RANK else NO_RANK
     if flush.probes:
         _await_probes(win, flush.probes)
+    if win.team.timeout:  # for `run` to see, as a link may break even after the probes
+        store_relaxed(win.team.flushing_since, now())
     if ranks > 1:
         for layer in range(win.library.layer_count):
             check_mpi(win, _flush_all(win.library.layers[layer]))
@@ -190,6 +192,8 @@ def flush_library(win: Window, completed: int) -> None:
     note_use(IN_USE)
     succeeded = attempt(outcome, function_address(_flush_in_turn), win, completed, flush)
     note_use(USED)
+    if win.team.timeout:
+        store_relaxed(win.team.flushing_since, 0)
     unlock(win.library.flushing)
     if not succeeded:
         rethrow(outcome)

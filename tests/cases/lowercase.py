@@ -27,7 +27,7 @@ def values_between_two_ranks(comm):
     several = comm.sendrecv((comm.rank, -(2**40), True, 1j), right, source=left)
     status = MPI.Status()
     comm.send(np.int16(300 * comm.rank), right, tag=5)
-    wider = comm.recv(0, tag=5, status=status)
+    wider = comm.recv(64, tag=5, status=status)
     return (number, several), status.source, wider
 
 

@@ -24,7 +24,7 @@ def envelope(status):
 
 @contextlib.contextmanager
 def attached(size):
-    """Room for buffered sends. Those of an ordinary communicator are the library's."""
+    """Room for buffered sends. Those of a pass-through communicator are the library's."""
     module = mpi4py.MPI if PASSTHROUGH else MPI
     module.Attach_buffer(np.empty(size, np.uint8))
     yield

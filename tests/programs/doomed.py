@@ -17,9 +17,9 @@ def work(comm):
     window, large = ep.Win.Allocate(8, comm=comm), np.ones(8192)
     right = (comm.rank + 1) % comm.size
     window.Fence()
-    window.Put(large[:1], (comm.rank + 3) % comm.size)
-    window.Fence()
     while True:
+        window.Put(large[:1], (comm.rank + 3) % comm.size)
+        window.Fence()
         comm.Allreduce(ep.IN_PLACE, large[:1], ep.MAX)
         comm.Sendrecv_replace(large, right)
         comm.Bcast(large)

@@ -41,13 +41,13 @@ def memory_outlives_the_access_of_another_thread():
 
 @scenario
 def it_waits_for_no_call_that_concerns_something_else():
-    ordinary, data = ep.Comm(MPI.COMM_SELF), np.zeros(1)
+    passing, data = ep.Comm(MPI.COMM_SELF), np.zeros(1)
     with ep.create_endpoints(1) as other, ThreadPoolExecutor(2) as pool:
-        futures = pool.submit(other[0].recv), pool.submit(ordinary.Recv, data)
+        futures = pool.submit(other[0].recv), pool.submit(passing.Recv, data)
         for _ in range(20):
             ep.run(lambda comm: time.sleep(0.01), endpoints=2)
         other[0].send("at last", 0)
-        ordinary.Send(np.ones(1), 0)
+        passing.Send(np.ones(1), 0)
         assert (futures[0].result(), futures[1].result(), data[0]) == ("at last", None, 1)
 
 

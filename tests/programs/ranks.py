@@ -94,10 +94,9 @@ def a_ranks_generators_can_be_saved_and_restored():
     ep.run(work, endpoints=2)
     plain = np.random.get_bit_generator()
     np.random.set_bit_generator(np.random.PCG64(0))
-    expected = [np.random.seed(rank) or randn() for rank in range(2)]
-    assert (
-        ep.run(lambda c: np.random.seed(c.rank) or c.Barrier() or randn(), endpoints=2) == expected
-    )
+    expected = [np.random.seed(rank) or np.random.rand() for rank in range(2)]
+    drawn = ep.run(lambda c: np.random.seed(c.rank) or c.Barrier() or np.random.rand(), endpoints=2)
+    assert drawn == expected
     np.random.set_bit_generator(plain)
 
 
