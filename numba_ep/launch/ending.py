@@ -25,8 +25,8 @@ from numba_ep.tracing import spools
 _GRACE_SECONDS = 2.0
 #: How long the other processes get to print their part of a deadlock.
 _REPORTING_SECONDS = 1.0
-#: How long the remaining `atexit` functions and `MPI_Abort` get.
-#: How long `MPI_Abort` gets, which waits for ever for a launcher that is out of reach.
+#: How long the remaining `atexit` functions and `MPI_Abort` get. The latter would wait for ever
+#: for a launcher that is out of reach.
 _ABORTING_SECONDS = 10
 _MAPS = Path("/proc/self/maps")
 _errors: list[BaseException] = []
