@@ -85,6 +85,8 @@ class Call(Record):
     is_vector: int
     in_place: int
     spans_machines: int
+    #: The address of the team, or 0 if the schedule is only counted.
+    team: int
     #: Whether the leaders call the MPI library; and for a leader, the address of its `Leaders`.
     uses_library: int
     leaders: int

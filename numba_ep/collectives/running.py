@@ -176,6 +176,7 @@ def run_schedule(call: Call, comm: Comm, checks: bool) -> int:
             enter_terms(comm, call.terms)
             checks = False
         call.spans_machines = comm.endpoint.team.lane_count
+        call.team = comm.endpoint.team.address
         call.uses_library = own.has_library and suits_library(call)
         call.leaders = own.leaders
         schedule = schedule_for(call)

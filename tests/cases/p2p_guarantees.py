@@ -98,7 +98,7 @@ def mismatched(run, comm):
             (np.ones((n, n)), np.zeros((n, n), order="F"), ("Fortran", "C")),
             (np.ones((n, n), "u1").T, np.zeros((n, n), "u1"), ("ascontiguousarray",)),
             (np.ones((n, n), "i1"), np.zeros((n, n), "i1").T, ("ascontiguousarray",)),
-            (np.ones((n, n), "S1").T, np.zeros((n, n), "V1"), ("ascontiguousarray",)),
+            (np.ones((n, n), "S1").T, np.zeros((n, n), "S1"), ("ascontiguousarray",)),
         ]:
             for how in ("Recv", "Irecv", "Mprobe"):
                 send = comm.Isend(data, right)
