@@ -12,12 +12,21 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
     parser.addoption(
         "--case-timeout",
         type=float,
         default=60,
         help="seconds after which a case that neither ends nor compiles counts as hung",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Slow tests run if they are asked for: by --all, or by any -k or -m that they match."""
+    if not (config.getoption("--all") or config.option.keyword or config.option.markexpr):
+        slow = {item for item in items if item.get_closest_marker("slow")}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
 
 
 @pytest.fixture(scope="session")

@@ -19,27 +19,24 @@ from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import native
 from numba_ep.jit.primitives import (
     call_c,
-    compare_exchange,
     fetch_add,
     items_from,
     load_relaxed,
     stack,
     store_relaxed,
-    store_release,
 )
 from numba_ep.jit.records import INLINE, NULL, Atomic, Inline, Int64s, Record, singleton
 from numba_ep.jit.system import allocate_zeroed, free
 from numba_ep.state.comms import Comm
-from numba_ep.state.rankmaps import endpoint_at, local_rank_at, process_at
+from numba_ep.state.rankmaps import local_rank_at, process_at
 from numba_ep.state.requests import AWAITS_OTHERS, COMPOUND, Request
 from numba_ep.supervision.barriers import name_and_weight
 from numba_ep.supervision.failure import abandon_call
 
 #: Each takes two of the library's communicators, of which MPICH has 2,044 for the whole program.
 _MOST_LEADERS = 128
-#: Every library has the tags below this. Windows use this one.
-_TAGS = 32767
-_CLAIMS = 251
+#: For `Create_group` on the team's parent. Windows use the next.
+_TAG = 32766
 _comm_free, _request_free, _start = map(libmpi.function, ("Comm_free", "Request_free", "Start"))
 
 
@@ -84,11 +81,12 @@ class LibraryCall(Record):
 class _Making(Record):
     count: Atomic
     survives_failures: int
-    #: Whether a tag is in use, by a hash of it.
-    claims: Annotated[Atomic, Inline(_CLAIMS)]
 
 
 _MAKING = singleton(_Making, "leaders")
+#: Held by the thread that makes communicators or windows of the library's. Open MPI can hang when
+#: two threads of a process do so at once.
+MAKING_TURN = singleton(Atomic, "making_turn")
 
 
 def never_block_in_library() -> None:
@@ -103,28 +101,13 @@ def is_leader(comm: Comm) -> bool:
 
 
 @native(inline=True)
-def _tag_of(comm: Comm) -> int:
-    """Return a tag that no other communicator being made has, once rank 0 has claimed it."""
-    return endpoint_at(comm.peers, 0)
-
-
-@native
-def reserve_leaders(comm: Comm) -> bool:
-    """Return whether this rank can take part in `make_leaders`. If so, `end_reserving` follows."""
-    if _tag_of(comm) >= _TAGS or (is_leader(comm) and load_relaxed(_MAKING.count) >= _MOST_LEADERS):
-        return False
-    return comm.rank != 0 or compare_exchange(_MAKING.claims[_tag_of(comm) % _CLAIMS], 0, 1)
-
-
-@native
-def end_reserving(comm: Comm) -> None:
-    """Let others use the tag, once all ranks have made their communicators or given up."""
-    if not comm.rank:
-        store_release(_MAKING.claims[_tag_of(comm) % _CLAIMS], 0)
+def has_room_for_leaders() -> bool:
+    """Tell whether this process may take more of the library's communicators."""
+    return load_relaxed(_MAKING.count) < _MOST_LEADERS
 
 
 @callback
-def _make_communicators(address: int, tag: int, record: int) -> int:
+def _make_communicators(address: int, record: int) -> int:
     comm, leaders = Comm(address), Leaders(record)
     ranks, parent = comm.context.group, libmpi.from_handle(MPI.Intracomm, comm.team.parent)
     firsts = (ranks.members[ranks.starts[index]] for index in range(ranks.process_count))
@@ -133,7 +116,7 @@ def _make_communicators(address: int, tag: int, record: int) -> int:
     group = everyone.Incl(processes)
     made: list[MPI.Intracomm] = []
     try:
-        made.append(parent.Create_group(group, tag))
+        made.append(parent.Create_group(group, _TAG))
         made.append(made[0].Dup())
     except MPI.Exception:  # the library is out of communicators, and tells all processes so
         for each in made:
@@ -157,9 +140,9 @@ def _all_may_block(address: int, handle: int) -> int:
 
 @native
 def make_leaders(comm: Comm) -> bool:
-    """As a leader, get the library's communicators. It blocks until the other leaders do so too."""
+    """As a leader, get the library's communicators. Hold `MAKING_TURN`, as all leaders do."""
     leaders = Leaders(allocate_zeroed(Leaders.SIZE))
-    if not _make_communicators(comm.address, _tag_of(comm), leaders.address):
+    if not _make_communicators(comm.address, leaders.address):
         free(leaders)
         return False
     leaders.may_block = _all_may_block(comm.address, leaders.handles[1])

@@ -20,7 +20,7 @@ from numba_ep.buffers.buffer import Buffer, set_buffer
 from numba_ep.collectives.board import meet
 from numba_ep.collectives.describe import begin_call, describe
 from numba_ep.collectives.direct import run_direct
-from numba_ep.collectives.leaders import end_reserving, is_leader, make_leaders, reserve_leaders
+from numba_ep.collectives.leaders import MAKING_TURN, has_room_for_leaders, is_leader, make_leaders
 from numba_ep.collectives.pieces import SMALL_BYTES, largest_block, piece_bytes, run_in_pieces
 from numba_ep.collectives.reuse import release_kept_schedules
 from numba_ep.collectives.running import run_schedule
@@ -33,20 +33,25 @@ from numba_ep.collectives.seats import (
     take_seats,
 )
 from numba_ep.collectives.vectors import run_vector
-from numba_ep.jit.native import native
+from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import stack, uninitialised
-from numba_ep.jit.records import NULL, Int64s
+from numba_ep.jit.records import NULL, Atomic32, Int64s
+from numba_ep.jit.system import MICROSECOND, MILLISECOND, futex_wait, now
 from numba_ep.kernels.elements import INT64
 from numba_ep.kernels.operations import may_run_python
 from numba_ep.kernels.reductions import OPERATIONS
 from numba_ep.state.collectives import NO_BOARD
 from numba_ep.state.comms import Comm
+from numba_ep.state.locks import try_lock, unlock
 from numba_ep.state.rankmaps import endpoint_at
 from numba_ep.state.requests import HELD
 
 _MIN = OPERATIONS.index("MIN")
 #: Up to this size, it is worth a second copy that the sender of a rooted call runs ahead.
 _EAGER_BYTES = 4096
+_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 200 * MICROSECOND, 50 * MILLISECOND
+#: A prime, which makes the clock's nanoseconds a fair random number.
+_SCATTERING = 7919
 
 
 @native
@@ -61,11 +66,16 @@ def _by_messages(comm: Comm, kind: int, words: Int64s, count: int, op: int) -> N
 
 
 @native
-def _holds_for_all(comm: Comm, condition: bool) -> bool:
+def _least_of_all(comm: Comm, value: int) -> int:
     vote = stack(Int64s)
-    vote[0] = condition
+    vote[0] = value
     _by_messages(comm, ALLREDUCE, vote, 1, _MIN)
-    return vote[0] != 0
+    return vote[0]
+
+
+@native
+def _holds_for_all(comm: Comm, condition: bool) -> bool:
+    return _least_of_all(comm, int(condition)) != 0
 
 
 @native
@@ -103,19 +113,39 @@ def find_board(comm: Comm) -> None:
 
 
 @native
+def _make_in_turn(comm: Comm, is_ready: int) -> bool:
+    """If every leader has its process's turn, make the communicators. Tell whether they had."""
+    if not _least_of_all(comm, is_ready):
+        return False
+    comm.collectives.has_library = _holds_for_all(comm, not is_leader(comm) or make_leaders(comm))
+    return True
+
+
+@native
 def ask_library(comm: Comm) -> Comm:
     """Collectively, get the library's communicators for one that spans machines. Return it."""
-    own = comm.collectives
-    own.has_asked = True
+    comm.collectives.has_asked = True
     if comm.is_inter or is_on_one_machine(comm):
         return comm
-    reserved = reserve_leaders(comm)
-    if _holds_for_all(comm, reserved):  # so no leader will wait long in the library
-        own.has_library = _holds_for_all(comm, not is_leader(comm) or make_leaders(comm))
-        release_kept_schedules(comm)
-    if reserved:
-        end_reserving(comm)
-    return comm
+    # From here on all ranks have come, so no leader keeps the turn while it waits for a late one.
+    if not _holds_for_all(comm, not is_leader(comm) or has_room_for_leaders()):
+        return comm
+    outcome = stack(Outcome)
+    longest = _FIRST_BACK_OFF
+    while True:
+        has_turn = is_leader(comm) and try_lock(MAKING_TURN)
+        is_ready = int(has_turn or not is_leader(comm))
+        succeeded = attempt(outcome, function_address(_make_in_turn), comm, is_ready)
+        if has_turn:
+            unlock(MAKING_TURN)
+        if not succeeded:
+            rethrow(outcome)
+        if outcome.result:
+            release_kept_schedules(comm)
+            return comm
+        # Two communicators may each have had one of the turns, so they must fall out of step.
+        futex_wait(stack(Atomic32), 0, 0 if comm.rank else now() % longest * _SCATTERING % longest)
+        longest = min(2 * longest, _LONGEST_BACK_OFF)
 
 
 @native(inline=True)

@@ -18,7 +18,8 @@ from numba_ep.supervision.failure import ELSEWHERE, fail_team
 from numba_ep.supervision.threads import OwnThread
 
 _LOOK_EVERY_SECONDS = 0.05
-_TAG = 32767
+#: Open MPI's `Create_group` sends with its caller's tag, so this is none of those.
+_TAG = 32765
 #: The failed teams, and their exceptions, whose frames hold buffers that the library may yet use.
 KEPT: list[object] = []
 

@@ -20,11 +20,12 @@ from mpi4py import MPI
 
 from numba_ep import libmpi
 from numba_ep.collectives.entry import allgather_within, allreduce_within, barrier_within
+from numba_ep.collectives.leaders import MAKING_TURN
 from numba_ep.engine.waiting import Waiter, pause
 from numba_ep.jit.callbacks import callback
 from numba_ep.jit.native import Outcome, attempt, function_address, native, rethrow
 from numba_ep.jit.primitives import fetch_add, stack
-from numba_ep.jit.records import Atomic, Int64s, Record, singleton
+from numba_ep.jit.records import Int64s, Record
 from numba_ep.jit.system import allocate, free
 from numba_ep.kernels.reductions import OPERATIONS
 from numba_ep.state.comms import RankMap
@@ -40,8 +41,6 @@ MOST_LAYERS_IN_PROCESS, MOST_LAYERS_IN_WINDOW = 384, 16
 _SPARE_COMMUNICATORS = 3
 _GROUP_TAG = 32767
 _MIN = OPERATIONS.index("MIN")
-#: Held by the leader that is making layers. Libraries tell concurrent creations apart badly.
-_TURN = singleton(Atomic, "window_turn")
 
 
 class _Wishes(Record):
@@ -255,7 +254,7 @@ def _take_turn(win: Window, ranks: RankMap) -> None:
         await_signal(win, before, TURN_TAG)
     waiter = stack(Waiter)
     waiter.is_open = True
-    while not try_lock(_TURN):
+    while not try_lock(MAKING_TURN):
         pause(waiter, win.endpoint, win)
 
 
@@ -299,7 +298,7 @@ def open_backing(win: Window, wants_accumulates: bool) -> None:
     outcome = stack(Outcome)
     succeeded = attempt(outcome, function_address(_back_in_turn), win, arrays, wishes)
     if _is_leader(win):
-        unlock(_TURN)
+        unlock(MAKING_TURN)
     if not succeeded:
         rethrow(outcome)
     barrier_within(win.comm)

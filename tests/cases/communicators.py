@@ -317,3 +317,17 @@ def more_errors(comm):
         with raises(MPI.ERR_UNSUPPORTED_OPERATION, name, advice):
             getattr(comm, name)()
     assert members(half, comm)[1] == 2
+
+
+@case(compiled=False, derived=False, layouts=("tcp2+2",))
+def made_by_several_threads_of_each_process_at_once(comm):
+    """Between machines, each takes communicators of the library's, as a window does."""
+    half, totals = comm.Split(comm.rank % 2), []
+    for step in range(15):
+        new = half.Dup()
+        totals.append(new.allreduce(step))
+        if step % 5 == comm.rank % 2:
+            MPI.Win.Allocate(8, comm=new).Free()
+        new.Free()
+    half.Free()
+    return totals
