@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import harness
+from harness.slow import is_slow
 from harness.supervisor import Supervisor
 
 # A shell's background job starts with SIGINT ignored, and so would all that the tests launch.
@@ -21,8 +22,11 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Slow tests run if they are asked for: by --all, or by any -k or -m that they match."""
+    for item in filter(lambda item: is_slow(item.nodeid), items):
+        item.add_marker(pytest.mark.slow)
     if not (config.getoption("--all") or config.option.keyword or config.option.markexpr):
         slow = {item for item in items if item.get_closest_marker("slow")}
         config.hook.pytest_deselected(items=list(slow))

@@ -59,8 +59,8 @@ def test_one_thread_drives_several_endpoints_and_requests_outlive_a_run():
 
 
 def test_names_out_of_scope_say_what_to_use():
-    with pytest.raises(AttributeError, match="use mpi4py"):
-        ep.Session  # noqa: B018
+    with pytest.raises(NotImplementedError, match="use mpi4py"):
+        ep.Open_port()
 
 
 ANY_SIZE = """
