@@ -15,6 +15,7 @@ from numba_ep.interface.comm import COMM_SELF
 from numba_ep.interface.errhandlers import Handled
 from numba_ep.interface.group import Group
 from numba_ep.interface.win_access import Accesses, Synchronisation
+from numba_ep.jit.exporting import export_buffers
 from numba_ep.jit.handles import compile_methods, compiled_as, method, new_word_type, wrap
 from numba_ep.jit.views import array_viewer
 from numba_ep.libmpi import HANDLES
@@ -312,6 +313,7 @@ Win.numba_type = new_word_type(
     "Win", (Win, MPI.Win), _word_of, Win._from_word, live=queries.live_window, drops_gil=True
 )
 compile_methods(Win.numba_type, Win)
+export_buffers(Win)
 # So that compiled code can give `comm` by position, after INFO_NULL.
 new_word_type("Info", (MPI.Info,), _null_info_word, lambda word: MPI.INFO_NULL)
 WIN_NULL = Win()

@@ -187,6 +187,15 @@ def own_getrandbits(k: int) -> int:
     return _random.Random.getrandbits(_own().standard, k)
 
 
+_plain_set_state: Any = np.random.set_state
+
+
+@functools.wraps(_plain_set_state)
+def own_set_state(state: Any) -> None:
+    with _turns:  # before 2.4, NumPy sets its spare normal number without the lock
+        _plain_set_state(state)
+
+
 overload(own_random)(lambda: lambda: _plain_random())
 overload(own_getrandbits, strict=False)(lambda k: lambda k: _plain_getrandbits(k))
 
@@ -195,7 +204,11 @@ overload(own_getrandbits, strict=False)(lambda k: lambda k: _plain_getrandbits(k
 def _separate_standard() -> None:
     _Process.gauss_next = _STANDARD.gauss_next
     _STANDARD.__class__ = Random
-    replacements = {id(_plain_random): own_random, id(_plain_getrandbits): own_getrandbits}
+    replacements: dict[int, Any] = {
+        id(_plain_random): own_random,
+        id(_plain_getrandbits): own_getrandbits,
+    }
+    replacements[id(_plain_set_state)] = own_set_state
     for name, module in sys.modules.copy().items():
         if issubclass(type(module), ModuleType) and not name.startswith(("numba.", "numba_ep.")):
             names = object.__getattribute__(module, "__dict__")  # which loads no lazy module
@@ -220,7 +233,8 @@ def separate(team: Hashable) -> None:
         _teams.add(team)
         plain = _get_bit_generator()
         if plain not in _generators[1:]:
-            _generators[:] = plain, _taking_turns(type(plain))
+            kind: Any = type(plain)
+            _generators[:] = plain, _taking_turns(kind)
             _turns.holder = _own()
             _replace_generator(_generators[1])
 

@@ -9,6 +9,7 @@ import functools
 import threading
 from typing import Any
 
+import mpi4py
 from mpi4py import MPI
 
 from numba_ep import errors, libmpi
@@ -102,4 +103,7 @@ def mpi_comm_of(word: int) -> Any:
 @callback
 def adopt_comm(handle: int) -> int:
     """Return our handle for a communicator that the library has just made, or 0 if it is null."""
-    return word_of(libmpi.from_handle(MPI.Comm, handle))
+    comm = libmpi.from_handle(MPI.Comm, handle)
+    if comm and mpi4py.rc.errors == "exception":  # as mpi4py does, whatever the parent's handler
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+    return word_of(comm)

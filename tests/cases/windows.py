@@ -359,3 +359,12 @@ def strided_views(comm, win, memory):
         assert np.array_equal(grid[:, 1], grid[:, 0]), "Get_accumulate fetched other values"
         assert np.array_equal(grid[:, 2], 2 * grid[:, 0]), "Get read other values"
     win.Unlock(right)
+
+
+@case(compiled=False, derived=False)
+def a_window_is_a_buffer(comm):
+    win = MPI.Win.Allocate(16, comm=comm)
+    memoryview(win)[:] = bytes(range(comm.rank, comm.rank + 16))
+    found = np.frombuffer(win, np.uint8).copy()
+    win.Free()
+    return found
