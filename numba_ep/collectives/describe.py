@@ -360,8 +360,9 @@ def describe_strings(call: Call, comm: Comm, sent: Buffer, root: int, table: Int
         fail(comm, NO_TOPOLOGY)
     if not (is_root(call, comm) if kind == BCAST or kind == SCATTER else root >= 0):
         return 0
-    count = blocks_in(call, True) if sends_blocks(kind) else 1
+    count = 1
     if sends_blocks(kind):
+        count = blocks_in(call, True) if kind >= NEIGHBOR_ALLGATHER else comm.peer_count
         _blocks(call, call.send, comm, sent, False, count, table)
     else:
         _one_block(call.send, comm, sent, False)

@@ -244,7 +244,7 @@ strided_views = case(
 )
 
 
-@case(quick=True)
+@case(quick=True, layouts=("threads", "shm"))
 def long_run_of_rooted_calls(comm):
     """No call here makes all ranks wait, so the seats and the rooms are used up many times."""
     total = 0

@@ -227,6 +227,7 @@ def misuse(run, comm):
         with raises(MPI.ERR_COUNT, "Recv"):
             run(comm, array, count, datatype)
     run(comm, got, 1, column)
+    comm = MPI.Comm(comm)  # as compiled pass-through is given mpi4py's own
     with raises(MPI.ERR_BUFFER, "contiguous"):
         comm.Recv([memory[::2], 1, column], MPI.PROC_NULL)
     with raises(MPI.ERR_BUFFER, "Get_address"):

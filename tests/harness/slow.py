@@ -9,8 +9,9 @@ _PATTERNS = r"""
     boards.*every_kind.*\[(1|2|26)\]
     caching.py::test_(?!compile_leaves)
     examples.py::test_example\[(?!heat|fft3d).*mpiexec
-    hosts.py::test_(across_hosts.*long_run|one_process_on_each|a_killed)
+    hosts.py::test_(one_process_on_each|a_killed)
     install.*\[git\]
+    kernels.*numpys_or_is_refused\[[bhHiIF]\]
     load.py.*\[(shm|tcp)\]
     load.py::test_more_than_2_gib
     plugin.*\[tcp\]
