@@ -22,10 +22,20 @@ EXCLUDED = {
         "doc mpiabi mpiapi package toplevel p2p_obj.*.testCommLock"
     ),
 }
+#: These are in scope and fail, as they expect a refusal or a limit that numba_ep does not have.
+_DIFFERENT = (
+    "errhandler.*.testCreate op.*.testCreateMany msgspec.*.testByteOrder "
+    "msgspec.*.testNotContiguous msgspec.TestMessageSimple.testMessageBad"
+)
 
 
 def _matches(name, patterns):
     return any(fnmatchcase(name, f"test_{pattern}") for pattern in patterns.split())
+
+
+def is_known_to_differ(name):
+    """Tell whether a test's failure is expected."""
+    return _matches(name, _DIFFERENT)
 
 
 def exclusion(name):

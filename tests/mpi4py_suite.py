@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 import harness
+from mpi4py_scope import is_known_to_differ
 
-REQUIRED = 0.99
 #: After so long, a blocked call fails its test.
 BLOCKED_SECONDS = 60
 RANK = Path(__file__).parent / "programs" / "mpi4py_rank.py"
@@ -55,7 +55,7 @@ def run(options, source, log):
 
 
 def report(outcomes):
-    """Print the failures and the counts, and return whether enough passed."""
+    """Print the failures and the counts, and return whether all failures were expected."""
     for name, (outcome, detail) in outcomes.items():
         if outcome == "failed":
             print(f"FAILED {name}\n{detail}")
@@ -65,7 +65,8 @@ def report(outcomes):
     counts = collections.Counter(outcome for outcome, _ in outcomes.values())
     passed, in_scope = counts["passed"], counts["passed"] + counts["failed"]
     print(f"{passed} passed / {in_scope} in scope")
-    return passed >= max(1, REQUIRED * in_scope)
+    failed = (name for name, (outcome, _) in outcomes.items() if outcome == "failed")
+    return passed > 0 and all(map(is_known_to_differ, failed))
 
 
 def main():

@@ -107,6 +107,7 @@ class Program:
 
     def __init__(self, rank: identity.Rank, comm: Intracomm, tags: bool) -> None:
         self.rank, self.number, self.thread = rank, comm.rank, threading.current_thread()
+        self.thread.name = threading.main_thread().name  # by which programs and logs know it
         self.package, self.main = facade.new_package(), ModuleType("__main__")
         #: Its own modules, and its own values of the standard library's settings.
         self.modules = {
