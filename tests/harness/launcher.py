@@ -35,6 +35,7 @@ ENVIRONMENT = {
     **os.environ,
     "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
     "PYTHONPATH": _import_path(),
+    "PYTEST_ADDOPTS": "",  # some launched programs are pytest
     "PYTHONSAFEPATH": "",  # a launched script may import its neighbours
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
