@@ -22,6 +22,7 @@ nav:
   - troubleshooting.md
   - limits.md
   - performance.md
+  - measurements.md
   - reference.md
   - architecture.md
   - contributing.md
