@@ -160,6 +160,9 @@ def _free_remaining() -> None:
             if wiring.team in RUNNING:
                 error = error or errors.Exception(MPI.ERR_OTHER, "Python exits during Team.run")
             wrap(Team, word).__exit__(None, error, None)
+    for kept in surviving.KEPT:
+        if isinstance(kept, Wiring) and not MPI.Is_finalized():
+            kept.close_window()  # or the library's `Finalize` fails, over libfabric
 
 
 Team.numba_type = new_word_type(

@@ -203,6 +203,11 @@ class Wiring:
                 self._drain_network(self.processes)
         self.has_settled = True
 
+    def close_window(self) -> None:
+        """Free the inboxes' shared memory, which is all that a failed team can give back."""
+        if self._window:
+            self._window.Free()
+
     def close(self) -> None:
         """Free all that was made, once the team has stopped."""
         for handle in (self._window, *self._lanes, self.processes, self._watch):
